@@ -1,0 +1,62 @@
+"""The guard's decision: may this call be dispatched? It mirrors the table in docs/guard.md."""
+
+from enum import StrEnum
+
+from otel_effects.core.advice import Assessment, State, can_resend, within_bounds
+from otel_effects.core.evidence import Attempt, Ruling
+from otel_effects.core.history import History
+from otel_effects.core.identity import idempotency_key
+from otel_effects.core.verdict import Reason, Verdict
+
+# Bounds the work and the storage that one operation can take.
+MAX_DISPATCHES = 200
+
+
+class Refusal(StrEnum):
+    CLOSED = "closed"
+    ALREADY_APPLIED = "already_applied"
+    IN_FLIGHT = "in_flight"
+    NEEDS_APPROVAL = "needs_approval"
+    REQUEST_CHANGED = "request_changed"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    INVALID_ARGUMENTS = "invalid_arguments"
+    LEDGER_UNAVAILABLE = "ledger_unavailable"
+
+
+def refusal_for(call: Attempt, so_far: Assessment) -> Refusal | None:
+    """Why `call` must not be dispatched, or None if it may be."""
+    history = so_far.history
+    if so_far.ruling:
+        return Refusal.CLOSED if so_far.ruling is Ruling.CLOSED else Refusal.ALREADY_APPLIED
+    if history.pending:
+        return Refusal.IN_FLIGHT
+    if so_far.state is State.NEEDS_HUMAN:
+        return Refusal.NEEDS_APPROVAL
+    if any(attempt.request_hash != call.request_hash for attempt in history.live):
+        return Refusal.REQUEST_CHANGED
+    if so_far.verdict is Verdict.VERIFIED_APPLIED or so_far.reason is Reason.ACKNOWLEDGED:
+        return Refusal.ALREADY_APPLIED
+    if not history.live:
+        # A sighting without an attempt: the effect exists, and this ledger never knew of it.
+        return Refusal.NEEDS_APPROVAL if history.sightings else None
+    unknown = so_far.reason is Reason.OUTCOME_UNKNOWN
+    if unknown and not can_resend(history, call, call.start):
+        return Refusal.OUTCOME_UNKNOWN
+    if not within_bounds(history, call) or len(history.dispatched) >= MAX_DISPATCHES:
+        return Refusal.NEEDS_APPROVAL
+    if unknown or so_far.verdict is Verdict.VERIFIED_NOT_APPLIED:
+        return None
+    return Refusal.NEEDS_APPROVAL
+
+
+def next_number(history: History) -> int:
+    return max((attempt.number or 0 for attempt in history.dispatched), default=0) + 1
+
+
+def next_key(operation_id: str, history: History) -> str:
+    """The key for the next attempt. It changes only while no attempt may have applied."""
+    for attempt in history.live:
+        if attempt.key:
+            return attempt.key
+    first_live = history.live[0].number if history.live else None
+    return idempotency_key(operation_id, first_live or next_number(history))

@@ -1,0 +1,172 @@
+"""Advice: what should happen next, given the evidence and the time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from otel_effects.core.evidence import Attempt, Evidence, Ruling, ToolClass, Transport
+from otel_effects.core.history import History
+from otel_effects.core.schedule import next_outcome_check, next_probe
+from otel_effects.core.verdict import Judgement, Reason, Verdict, judge
+
+# An attempt whose process died ends when that is noticed, which says nothing about its length.
+_LONGEST_EXPECTED_CALL = 600.0
+
+
+class Next(StrEnum):
+    NONE = "none"
+    WAIT = "wait"
+    VERIFY_OUTCOME = "verify_outcome"
+    RETRY_SAME_REQUEST = "retry_same_request"
+    FIX_REQUEST = "fix_request"
+    ASK_HUMAN = "ask_human"
+    COMPENSATE = "compensate"
+    INVESTIGATE = "investigate"
+    STOP = "stop"
+
+
+class State(StrEnum):
+    NEEDS_HUMAN = "needs_human"
+    WAITING = "waiting"
+    UNVERIFIED = "unverified"
+    DONE = "done"
+
+
+_REMEDIES = {
+    Verdict.DUPLICATE_EFFECT: Next.COMPENSATE,
+    Verdict.FALSE_SUCCESS: Next.INVESTIGATE,
+    Verdict.UNSAFE_RETRY: Next.STOP,
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    """The verdict on an operation, with the advice that follows from it at one moment."""
+
+    history: History
+    verdict: Verdict
+    reason: Reason
+    next: Next
+    state: State
+    retryable: bool
+    ruling: Ruling | None  # A person's `applied` or `closed`, unless later events outdate it.
+    probe_at: float | None
+    outcome_check_at: float | None
+    changes_at: float | None  # When the advice changes even if no evidence comes.
+
+
+def assess(evidence: Iterable[Evidence], now: float) -> Assessment:
+    history = History(evidence)
+    judgement = judge(history)
+    ruling = _standing_ruling(history, judgement)
+    deadline = history.deadline
+    at_deadline = _advise(history, judgement, ruling, overdue=True)
+    overdue = deadline is not None and now >= deadline
+    step, state = at_deadline if overdue else _advise(history, judgement, ruling, overdue=False)
+    changes_at = None if (step, state) == at_deadline else deadline
+
+    may_resend = (
+        judgement.reason is Reason.OUTCOME_UNKNOWN
+        and state is State.WAITING
+        and can_resend(history, history.attempts[-1], now)
+        and within_bounds(history, history.attempts[-1])
+    )
+    undeclared = history.dispatched and history.dispatched[-1].tool_class is ToolClass.UNKNOWN
+    if undeclared and state is State.NEEDS_HUMAN:
+        state = State.UNVERIFIED  # It may well be a read, so it pages nobody.
+    checks_outcome = ruling is not Ruling.CLOSED and _awaits_outcome(history, judgement)
+
+    return Assessment(
+        history=history,
+        verdict=judgement.verdict,
+        reason=judgement.reason,
+        next=step,
+        state=state,
+        retryable=may_resend or step is Next.RETRY_SAME_REQUEST,
+        ruling=ruling,
+        probe_at=None if ruling else next_probe(history, judgement),
+        outcome_check_at=next_outcome_check(history) if checks_outcome else None,
+        changes_at=changes_at,
+    )
+
+
+def can_resend(history: History, attempt: Attempt, now: float) -> bool:
+    """Whether the provider will take `attempt` for a repeat of those whose outcome is unknown."""
+    if not attempt.terms.resend:
+        return False
+    if any(earlier.tool_class is not attempt.tool_class for earlier in history.uncleared):
+        return False
+    if attempt.tool_class is ToolClass.UPSERT:
+        return True
+    if attempt.tool_class is not ToolClass.KEYED or not all(a.key for a in history.uncleared):
+        return False
+    windows = [a.terms.key_window for a in (attempt, *history.live)]
+    window = min((window for window in windows if window is not None), default=None)
+    if window is None:
+        return True
+    call = min(max(a.end - a.start for a in history.live), _LONGEST_EXPECTED_CALL)
+    return now + call + (attempt.terms.settle or 0) < history.live[0].start + window
+
+
+def within_bounds(history: History, attempt: Attempt) -> bool:
+    """Whether the terms of `attempt` allow one more dispatch without a person."""
+    if not history.live:
+        return True
+    return not attempt.terms.irreversible and len(history.live) < attempt.max_attempts
+
+
+def _advise(
+    history: History, judgement: Judgement, ruling: Ruling | None, *, overdue: bool
+) -> tuple[Next, State]:
+    verdict, reason = judgement
+    if ruling is Ruling.CLOSED:
+        return Next.NONE, State.DONE
+    if verdict in _REMEDIES:
+        return (Next.NONE, State.DONE) if ruling else (_REMEDIES[verdict], State.NEEDS_HUMAN)
+    if verdict is Verdict.VERIFIED_APPLIED:
+        if _awaits_outcome(history, judgement):
+            return Next.VERIFY_OUTCOME, State.NEEDS_HUMAN if overdue else State.WAITING
+        return Next.NONE, State.DONE
+    if verdict is Verdict.VERIFIED_NOT_APPLIED:
+        return _advise_when_absent(history, overdue=overdue)
+    if reason is Reason.NO_ATTEMPT:
+        return Next.NONE, State.UNVERIFIED
+    if reason is Reason.ACKNOWLEDGED and not history.attempts[-1].terms.probed:
+        return Next.NONE, State.UNVERIFIED
+    return (Next.ASK_HUMAN, State.NEEDS_HUMAN) if overdue else (Next.WAIT, State.WAITING)
+
+
+def _advise_when_absent(history: History, *, overdue: bool) -> tuple[Next, State]:
+    if not history.attempts:
+        return Next.RETRY_SAME_REQUEST, State.DONE
+    last = history.attempts[-1]
+    # The agent wanted the work done, we stopped it, and it never came back: nobody else knows.
+    abandoned = overdue and history.refusals and history.refusals[-1].start >= last.start
+    if abandoned or not within_bounds(history, last):
+        return Next.ASK_HUMAN, State.NEEDS_HUMAN
+    # After a live attempt the request may no longer change, whatever the provider said since.
+    if last.transport is Transport.REJECTED and not history.live:
+        return Next.FIX_REQUEST, State.DONE
+    return Next.RETRY_SAME_REQUEST, State.DONE
+
+
+def _awaits_outcome(history: History, judgement: Judgement) -> bool:
+    return (
+        judgement.verdict is Verdict.VERIFIED_APPLIED
+        and any(attempt.terms.checks_outcome for attempt in history.attempts)
+        and not any(outcome.met for outcome in history.outcomes)
+    )
+
+
+def _standing_ruling(history: History, judgement: Judgement) -> Ruling | None:
+    """A ruling covers what its author could see: not a later attempt, nor a later duplicate."""
+    if not history.resolutions:
+        return None
+    resolution = history.resolutions[-1]
+    if history.live and history.live[-1].start > resolution.start:
+        return None
+    if judgement.verdict is Verdict.DUPLICATE_EFFECT:
+        seen = History(record for record in history.evidence if record.start <= resolution.start)
+        if judge(seen).verdict is not Verdict.DUPLICATE_EFFECT:
+            return None
+    return resolution.ruling

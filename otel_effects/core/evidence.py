@@ -1,0 +1,192 @@
+"""The four kinds of evidence, and how two records of one fact are merged.
+
+Times are seconds since the epoch, and durations are seconds.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+DEFAULT_DEADLINE = 15 * 60.0
+
+
+class ToolClass(StrEnum):
+    READ = "read"
+    UPSERT = "upsert"
+    KEYED = "keyed"
+    ONE_SHOT = "one_shot"
+    UNKNOWN = "unknown"
+
+
+class Transport(StrEnum):
+    """What the caller saw, which is not what the provider did."""
+
+    OK = "ok"
+    ERROR = "error"
+    NO_RESPONSE = "no_response"
+    PENDING = "pending"
+    REJECTED = "rejected"
+    NOT_SENT = "not_sent"
+    BLOCKED = "blocked"
+    PAUSED = "paused"
+
+
+LIVE = frozenset({Transport.OK, Transport.ERROR, Transport.NO_RESPONSE, Transport.PENDING})
+IGNORED = frozenset({Transport.BLOCKED, Transport.PAUSED})
+
+
+class Authority(StrEnum):
+    AUTHORITATIVE = "authoritative"
+    PARTIAL = "partial"
+    HEURISTIC = "heuristic"
+
+
+class Ruling(StrEnum):
+    APPLIED = "applied"
+    NOT_APPLIED = "not_applied"
+    CLOSED = "closed"
+
+
+def _check_amount(name: str, value: float | None, minimum: int = 0) -> None:
+    if value is not None and not minimum <= value < math.inf:
+        raise ValueError(f"{name} must be a finite number of at least {minimum}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """The part of a contract that the rules need. Each attempt carries it."""
+
+    settle: float | None = None
+    key_window: float | None = None
+    deadline: float = DEFAULT_DEADLINE
+    max_attempts: int | None = None
+    irreversible: bool = False
+    resend: bool = True
+    probed: bool = False
+    checks_outcome: bool = False
+
+    def __post_init__(self) -> None:
+        _check_amount("settle", self.settle)
+        _check_amount("key_window", self.key_window)
+        _check_amount("deadline", self.deadline)
+        _check_amount("max_attempts", self.max_attempts, minimum=1)
+
+
+@dataclass(frozen=True, slots=True)
+class SpanId:
+    """Where a record can be found in a trace, as two hex ids."""
+
+    trace: str
+    span: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Record:
+    id: str
+    start: float
+    end: float
+    span: SpanId | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start <= self.end < math.inf:
+            raise ValueError("evidence must not end before it starts")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt(_Record):
+    """One call of the tool. While it is pending, `end` is its last sign of life."""
+
+    kind: Literal["attempt"] = "attempt"
+    transport: Transport
+    request_hash: str
+    tool_class: ToolClass = ToolClass.UNKNOWN
+    key: str | None = None
+    number: int | None = None
+    ref: str | None = None
+    receipt_hash: str | None = None
+    error_type: str | None = None  # An exception's class or a refusal's code, never a message.
+    terms: Terms = Terms()
+
+    def __post_init__(self) -> None:
+        _Record.__post_init__(self)
+        _check_amount("the attempt number", self.number, minimum=1)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.transport is Transport.OK and self.receipt_hash is not None
+
+    @property
+    def max_attempts(self) -> int:
+        safe_to_resend = self.tool_class in (ToolClass.KEYED, ToolClass.UPSERT)
+        return self.terms.max_attempts or (3 if safe_to_resend else 2)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading(_Record):
+    """What one probe found. `matches` is None when the probe failed."""
+
+    kind: Literal["probe"] = "probe"
+    authority: Authority
+    matches: int | None = None
+    refs: tuple[str, ...] = ()
+    lag: float = 0.0
+    request_hash: str | None = None
+    reported: bool = False  # Came by webhook, so it does not stand in for a scheduled probe.
+
+    def __post_init__(self) -> None:
+        _Record.__post_init__(self)
+        _check_amount("matches", self.matches)
+        _check_amount("lag", self.lag)
+
+    @property
+    def is_sighting(self) -> bool:
+        return bool(self.matches) and self.authority is not Authority.HEURISTIC
+
+    @property
+    def shows_absence(self) -> bool:
+        return self.matches == 0 and self.authority is Authority.AUTHORITATIVE
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resolution(_Record):
+    kind: Literal["resolution"] = "resolution"
+    ruling: Ruling
+    by: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome(_Record):
+    """One run of the outcome check. `met` is None when the check itself failed."""
+
+    kind: Literal["outcome"] = "outcome"
+    met: bool | None = None
+
+
+Evidence = Attempt | Reading | Resolution | Outcome
+
+
+def prevailing(one: Evidence, other: Evidence) -> Evidence:
+    """Of two records with one id, the one that stands, whichever of them came first."""
+    return one if one == other else max(one, other, key=_precedence)
+
+
+def _precedence(record: Evidence) -> tuple[bool, bool, float, str]:
+    transport = record.transport if isinstance(record, Attempt) else None
+    return transport is Transport.OK, transport is not Transport.PENDING, record.end, repr(record)
+
+
+def merge(evidence: Iterable[Evidence]) -> list[Evidence]:
+    """One record for each id, in order of start."""
+    by_id: dict[str, Evidence] = {}
+    for record in evidence:
+        known = by_id.get(record.id)
+        by_id[record.id] = record if known is None else prevailing(known, record)
+    return sorted(by_id.values(), key=_position)
+
+
+def _position(record: Evidence) -> tuple[float, float, str]:
+    number = record.number if isinstance(record, Attempt) else None
+    return record.start, number or math.inf, record.id

@@ -1,0 +1,44 @@
+"""Request hashes, operation ids and idempotency keys.
+
+Ledgers and providers hold these values, so a change to any derivation is a breaking change.
+"""
+
+import hashlib
+import hmac
+
+from otel_effects.core.spelling import Json, canonical
+
+ID_LENGTH = 32
+
+
+def _digest(value: Json, secret: bytes | None) -> str:
+    data = canonical(value)
+    return hmac.digest(secret, data, "sha256").hex() if secret else hashlib.sha256(data).hexdigest()
+
+
+def request_hash(tool: str, arguments: dict[str, Json], secret: bytes | None = None) -> str:
+    return _digest({"args": arguments, "tool": tool}, secret)
+
+
+def intent_id(
+    *,
+    service: str,
+    tenant: str | None,
+    run_id: str | None,
+    tool: str,
+    identity: Json,
+    secret: bytes | None = None,
+) -> str:
+    """Names what the caller wants done. `run_id` is None for an intent that spans runs."""
+    return _digest([service, tenant, run_id, tool, identity], secret)[:ID_LENGTH]
+
+
+def idempotency_key(operation_id: str, first_attempt: int) -> str:
+    """The key for the attempts from `first_attempt` on. Providers cache failures under a key."""
+    if first_attempt == 1:
+        return operation_id
+    return derived_id(operation_id, first_attempt)
+
+
+def derived_id(*parts: Json) -> str:
+    return _digest(list(parts), None)[:ID_LENGTH]

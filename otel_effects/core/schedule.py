@@ -1,0 +1,62 @@
+"""When to look at the provider again. The schedule follows from the evidence, so any process
+can take it up, and it is bounded: waits grow by half each time and end at the deadline."""
+
+import zlib
+
+from otel_effects.core.evidence import Outcome, Reading, Transport
+from otel_effects.core.history import History
+from otel_effects.core.verdict import Judgement, Reason, Verdict
+
+_SHORTEST_WAIT = 0.5
+# Keeps float rounding from putting a probe a hair short of the moment that it waited for.
+_MARGIN = 0.001
+
+
+def next_probe(history: History, judgement: Judgement) -> float | None:
+    ends = [a.end for a in history.live if a.transport is not Transport.PENDING]
+    if not ends or not history.attempts[-1].terms.probed:
+        return None
+    if judgement.verdict is Verdict.DUPLICATE_EFFECT:
+        return None
+
+    ended = max(ends)
+    probes = [r for r in history.readings if r.start >= ended and not r.reported]
+    if not probes:
+        return ended
+    last, last_call, visible_at = probes[-1], _last_call(history), history.visible_at
+    if last.start >= last_call or history.pending:
+        return None
+
+    answered = (
+        bool(history.sightings) or not history.uncleared or judgement.reason is Reason.RECEIPT
+    )
+    if last.start < visible_at:
+        # Even a found effect gets one more look once all has settled: a duplicate may be late.
+        settled = visible_at + _MARGIN
+        return settled if answered else min(_back_off(last, since=ended), settled)
+    if not answered or last.matches is None:
+        return min(_back_off(last, since=visible_at), last_call)
+    # A request that went astray once may also overstay its `settle`.
+    plain_success = history.uncleared and [a.transport for a in history.live] == [Transport.OK]
+    return None if plain_success else last_call
+
+
+def next_outcome_check(history: History) -> float | None:
+    """For an operation that is verified applied, and whose outcome is not yet met."""
+    if not history.outcomes:
+        return history.attempts[-1].end
+    last, last_call = history.outcomes[-1], _last_call(history)
+    if last.start >= last_call:
+        return None
+    return min(_back_off(last, since=history.outcomes[0].start), last_call)
+
+
+def _last_call(history: History) -> float:
+    """Shortly before the deadline, so that a person is called only after a fresh look."""
+    assert history.deadline is not None
+    return history.deadline - min(10.0, history.attempts[-1].terms.deadline / 10)
+
+
+def _back_off(last: Reading | Outcome, since: float) -> float:
+    jitter = 0.8 + 0.4 * zlib.crc32(last.id.encode()) / 2**32  # Evidence ids are random.
+    return last.end + max(_SHORTEST_WAIT, (last.start - since) / 2) * jitter

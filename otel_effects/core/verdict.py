@@ -1,0 +1,143 @@
+"""The verdict: a function of the set of evidence alone, not of its order, repeats or the clock.
+
+The numbers in comments are the rows of the table in docs/verdicts.md.
+"""
+
+from bisect import bisect_left
+from enum import StrEnum
+from typing import NamedTuple
+
+from otel_effects.core.evidence import LIVE, Attempt, Ruling, ToolClass, Transport
+from otel_effects.core.history import History
+
+
+class Verdict(StrEnum):
+    VERIFIED_APPLIED = "verified_applied"
+    VERIFIED_NOT_APPLIED = "verified_not_applied"
+    INDETERMINATE = "indeterminate"
+    DUPLICATE_EFFECT = "duplicate_effect"
+    FALSE_SUCCESS = "false_success"
+    UNSAFE_RETRY = "unsafe_retry"
+
+
+class Reason(StrEnum):
+    NO_ATTEMPT = "no_attempt"
+    MULTIPLE_EFFECTS = "multiple_effects"
+    CHANGED_REQUEST = "changed_request"
+    CHANGED_KEY = "changed_key"
+    BLIND_RETRY = "blind_retry"
+    KEY_EXPIRED = "key_expired"
+    HUMAN = "human"
+    HASH_MISMATCH = "hash_mismatch"
+    PROBE = "probe"
+    EFFECT_ABSENT = "effect_absent"
+    RECEIPT = "receipt"
+    MISSING_EVIDENCE = "missing_evidence"
+    REFUSED = "refused"
+    IN_FLIGHT = "in_flight"
+    ACKNOWLEDGED = "acknowledged"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    reason: Reason
+
+
+def judge(history: History) -> Judgement:
+    if not history.dispatched and history.ruled_out_at is None:  # 1
+        return Judgement(Verdict.INDETERMINATE, Reason.NO_ATTEMPT)
+    if len(history.refs) > 1 or any(s.matches != 1 for s in history.sightings):  # 2
+        return Judgement(Verdict.DUPLICATE_EFFECT, Reason.MULTIPLE_EFFECTS)
+    if fault := _retry_fault(history):  # 3 to 6
+        return Judgement(Verdict.UNSAFE_RETRY, fault)
+    if any(resolution.ruling is Ruling.APPLIED for resolution in history.resolutions):  # 7
+        return Judgement(Verdict.VERIFIED_APPLIED, Reason.HUMAN)
+    if _found_another_request(history):  # 8
+        return Judgement(Verdict.INDETERMINATE, Reason.HASH_MISMATCH)
+    if history.sightings:  # 9
+        return Judgement(Verdict.VERIFIED_APPLIED, Reason.PROBE)
+    if history.live and not history.uncleared:
+        if any(attempt.transport is Transport.OK for attempt in history.live):  # 10
+            return Judgement(Verdict.FALSE_SUCCESS, Reason.EFFECT_ABSENT)
+        return Judgement(Verdict.VERIFIED_NOT_APPLIED, Reason.PROBE)  # 11
+    if any(attempt.is_replay for attempt in history.uncleared):  # 12
+        return Judgement(Verdict.VERIFIED_APPLIED, Reason.RECEIPT)
+    if not history.live:
+        return _judge_without_live_attempt(history)
+    if history.pending:  # 16
+        return Judgement(Verdict.INDETERMINATE, Reason.IN_FLIGHT)
+    if history.live[-1].transport is Transport.OK:  # 17
+        return Judgement(Verdict.INDETERMINATE, Reason.ACKNOWLEDGED)
+    return Judgement(Verdict.INDETERMINATE, Reason.OUTCOME_UNKNOWN)  # 18
+
+
+def _judge_without_live_attempt(history: History) -> Judgement:
+    if not history.attempts:  # 13
+        return Judgement(Verdict.VERIFIED_NOT_APPLIED, Reason.HUMAN)
+    numbers = {attempt.number for attempt in history.dispatched}
+    if numbers != set(range(1, len(numbers) + 1)):  # 14
+        return Judgement(Verdict.INDETERMINATE, Reason.MISSING_EVIDENCE)
+    return Judgement(Verdict.VERIFIED_NOT_APPLIED, Reason.REFUSED)  # 15
+
+
+def _found_another_request(history: History) -> bool:
+    ours = {attempt.request_hash for attempt in history.attempts}
+    found = {sighting.request_hash for sighting in history.sightings if sighting.request_hash}
+    return bool(ours and found - ours) or any(
+        attempt.is_replay and attempt.receipt_hash != attempt.request_hash
+        for attempt in history.attempts
+    )
+
+
+_RETRY_FAULTS = (Reason.CHANGED_REQUEST, Reason.CHANGED_KEY, Reason.BLIND_RETRY, Reason.KEY_EXPIRED)
+
+
+def _retry_fault(history: History) -> Reason | None:
+    """The gravest fault among all retries: pairs of a live attempt and any later attempt.
+
+    A retry storm has millions of pairs. So this walks backwards once, and compares each attempt
+    with a summary of those after it.
+    """
+    attempts = history.attempts
+    if len(attempts) < 2:
+        return None
+    starts = [attempt.start for attempt in attempts]
+    faults: set[Reason] = set()
+    later_hashes: set[str] = set()
+    later_keys: set[str] = set()
+    next_other_key = len(attempts)
+
+    for index in reversed(range(len(attempts) - 1)):
+        first, second = attempts[index], attempts[index + 1]
+        later_hashes.add(second.request_hash)
+        if second.key:
+            later_keys.add(second.key)
+        if second.key != first.key:
+            next_other_key = index + 1
+        if not _makes_a_retry(first):
+            continue
+
+        # The retries up to this index began before any probe had cleared `first`.
+        clearing = history.cleared_by(first)
+        last_exposed = (bisect_left(starts, clearing.start) if clearing else len(attempts)) - 1
+
+        if later_hashes != {first.request_hash}:  # 3
+            faults.add(Reason.CHANGED_REQUEST)
+        if next_other_key <= last_exposed or (first.key and not later_keys <= {first.key}):  # 4
+            faults.add(Reason.CHANGED_KEY)
+        if last_exposed > index:
+            window = first.terms.key_window
+            if first.tool_class is not ToolClass.KEYED or not first.key:  # 5
+                faults.add(Reason.BLIND_RETRY)
+            elif window is not None and starts[last_exposed] - first.start >= window:  # 6
+                faults.add(Reason.KEY_EXPIRED)
+
+    return min(faults, key=_RETRY_FAULTS.index, default=None)
+
+
+def _makes_a_retry(first: Attempt) -> bool:
+    """Whether calling again after this attempt could repeat an effect."""
+    if first.tool_class is ToolClass.UNKNOWN and first.transport is Transport.OK:
+        return False  # It may well be a read.
+    return first.transport in LIVE and first.tool_class is not ToolClass.UPSERT
