@@ -1,0 +1,53 @@
+"""What a backend implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from otel_effects.store.errors import StoreError
+from otel_effects.store.record import Record
+from otel_effects.store.transaction import Transaction
+
+_PAGE = 500
+
+
+class Store(ABC):
+    """Connects on first use, is safe to share between threads, and fails with `StoreError`."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Transaction]:
+        """A consistent view, which does not hold up other processes' writes."""
+
+    @abstractmethod
+    def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
+        """A serialised transaction. A durable one is on disk when the block ends."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def records(self) -> Iterator[Record]:
+        """Every operation, newest first, a page at a time."""
+        last = None
+        while True:
+            with self.read() as transaction:
+                page = transaction.newest(_PAGE, before=last)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            last = page[-1]
+
+
+class UnusableStore(Store):
+    """Stands in for a store that is set up wrongly, so that each use reports the cause."""
+
+    def __init__(self, cause: str) -> None:
+        self._cause = cause
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        raise StoreError(self._cause)
+
+    def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
+        raise StoreError(self._cause)
+
+    def close(self) -> None:
+        """There is nothing to close."""

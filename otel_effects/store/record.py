@@ -1,0 +1,66 @@
+"""One stored operation: its evidence, and what the guard must remember beside it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import LIVE, Attempt, Evidence, Reading, Transport, merge
+from otel_effects.core.history import History
+
+# A retry storm must not grow a record without end. Past this many refusals and probes that
+# proved nothing, the oldest go; no verdict rests on them.
+_MAX_INCIDENTAL = 40
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    subject: Subject
+    evidence: list[Annotated[Evidence, Field(discriminator="kind")]] = field(default_factory=list)
+    tenant: str | None = None
+    intent: str | None = None  # Set while this is the current operation of that intent.
+    permanent: bool = False  # A business key must be remembered for good.
+    kept: dict[str, Any] = field(default_factory=dict)
+    refusals: int = 0
+    received: bool = False  # A caller has been handed the success.
+    call_id: str | None = None  # The framework's id for the last dispatched call.
+    lease: float = 0.0  # How long a pending attempt may go without a sign of life.
+    claimed_until: float = 0.0  # Until then, one worker is probing it.
+    writer: str | None = None  # The process that answers for exporting the evidence.
+
+    def add(self, new: Evidence) -> None:
+        if _is_refusal(new) and all(known.id != new.id for known in self.evidence):
+            self.refusals += 1
+        self.evidence = merge([*self.evidence, new])
+        if len(self.evidence) > _MAX_INCIDENTAL:
+            self._forget_incidentals()
+
+    def _forget_incidentals(self) -> None:
+        history = History(self.evidence)
+        clearing = {reading.id for a in history.live if (reading := history.cleared_by(a))}
+        refusals = [r.id for r in self.evidence if _is_refusal(r)]
+        idle_probes = [
+            r.id
+            for r in self.evidence
+            if isinstance(r, Reading) and not r.is_sighting and r.id not in clearing
+        ]
+        keep = _MAX_INCIDENTAL // 2
+        forgotten = {*refusals[:-keep], *idle_probes[:-keep]}
+        self.evidence = [r for r in self.evidence if r.id not in forgotten]
+
+    @property
+    def pending(self) -> list[Attempt]:
+        return [
+            r for r in self.evidence if isinstance(r, Attempt) and r.transport is Transport.PENDING
+        ]
+
+    @property
+    def key_expires_at(self) -> float:
+        """When the provider has forgotten every key that this operation used."""
+        attempts = (r for r in self.evidence if isinstance(r, Attempt) and r.transport in LIVE)
+        return max((a.end + (a.terms.key_window or 0) for a in attempts), default=0.0)
+
+
+def _is_refusal(record: Evidence) -> bool:
+    return isinstance(record, Attempt) and record.transport is Transport.BLOCKED
