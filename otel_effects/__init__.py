@@ -1,0 +1,28 @@
+"""Find out what an agent's tool calls really did, and refuse the retries that would do it twice.
+
+The names below are the public interface. Every submodule is private.
+"""
+
+from otel_effects.runtime.decorator import effect
+from otel_effects.runtime.errors import ContractError, NotApplied, Refused
+from otel_effects.runtime.operation import Operation, current_operation
+from otel_effects.runtime.probe import Match, Probe
+from otel_effects.runtime.reports import check_operation, report
+from otel_effects.runtime.runs import Run, run
+from otel_effects.telemetry.span_processor import VerdictSpanProcessor
+
+__all__ = [
+    "ContractError",
+    "Match",
+    "NotApplied",
+    "Operation",
+    "Probe",
+    "Refused",
+    "Run",
+    "VerdictSpanProcessor",
+    "check_operation",
+    "current_operation",
+    "effect",
+    "report",
+    "run",
+]

@@ -1,0 +1,1 @@
+"""What runs inside the agent: contracts, the guard, the reconciler and runs."""

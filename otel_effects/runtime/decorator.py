@@ -1,0 +1,163 @@
+"""`@effect`."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, TypeVar, cast
+
+from otel_effects.runtime.call import Call, begin, begin_async
+from otel_effects.runtime.contract import Mode, declare
+from otel_effects.runtime.durations import Duration
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.operation import Operation
+from otel_effects.runtime.probe import Probe, Ref
+from otel_effects.runtime.signature import Binder
+from otel_effects.runtime.tool import Tool, register
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def effect(
+    tool_class: Literal["read", "upsert", "keyed", "one_shot"],
+    /,
+    *,
+    name: str | None = None,
+    identity: Sequence[str] | None = None,
+    scope: Literal["run", "service"] = "run",
+    repeats: Literal["allow", "refuse"] | None = None,
+    ignore: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    key_window: Duration | None = None,
+    key_argument: str | None = None,
+    settle: Duration | None = None,
+    probe: Probe | None = None,
+    outcome: Callable[[Operation], bool | Awaitable[bool | None] | None] | None = None,
+    ref: Callable[[Any], Ref | None] | None = None,
+    rejects: type[Exception] | Sequence[type[Exception]] = (),
+    max_attempts: int | None = None,
+    deadline: Duration | None = None,
+    irreversible: bool = False,
+    resend: bool = True,
+    mode: Literal["enforce", "observe"] | None = None,
+) -> Callable[[_Function], _Function]:
+    """Declare what a sync or async function does to the world, and guard it against repeats.
+
+    Args:
+        tool_class: `read`; `upsert` if it is safe to repeat; `keyed` if the provider honours an
+            idempotency key; else `one_shot`.
+        name: The tool's name in hashes and spans. By default, the function's.
+        identity: The arguments that name the operation, or "all". An enforced write needs it.
+        scope: `service` if the identity is unique across runs.
+        repeats: `allow` makes a call after a received success a new operation.
+        ignore: Arguments left out of the request hash.
+        keep: Arguments that the probe needs. They are stored in the ledger.
+        key_window: How long the provider remembers a key.
+        key_argument: The argument that carries the key. `enforce` fills it in.
+        settle: The longest that a request can take to become visible. Without it, a probe that
+            finds nothing proves nothing.
+        probe: How to look for the effect.
+        outcome: Checks what the user wanted, once the effect is verified.
+        ref: Reads the provider's id from the result.
+        rejects: Exception classes that mean that nothing happened.
+        max_attempts: The most dispatches that may have applied.
+        deadline: How long to keep looking once all has settled. By default, 15 minutes.
+        irreversible: Any second dispatch needs a person.
+        resend: Whether a `keyed` or `upsert` call may be repeated while its outcome is unknown.
+        mode: `observe` records and never refuses.
+
+    Raises:
+        ContractError: At declaration, if the options do not fit each other or the function.
+    """
+    options = dict(locals())
+    options["class"] = options.pop("tool_class")
+    if callable(tool_class):
+        raise ContractError('@effect needs the class of the tool, as in @effect("read")')
+
+    def decorate(function: _Function) -> _Function:
+        if isinstance(function, staticmethod | classmethod):
+            return cast(_Function, type(function)(decorate(cast(_Function, function.__func__))))
+        own_name = getattr(function, "__name__", None)
+        try:
+            _check_kind(function)
+            binder = Binder(function)
+            contract = declare(options | {"name": name or own_name}, Mode.ENFORCE)
+            binder.check(contract)
+            tool = Tool(contract, binder.defaults, origin=None if name else _origin(function))
+            register(tool)
+        except ContractError as error:
+            raise ContractError(f"@effect on {name or own_name or 'a callable'}: {error}") from None
+        return cast(_Function, _guarded(function, tool, binder))
+
+    return decorate
+
+
+def _check_kind(function: Callable[..., Any]) -> None:
+    if not callable(function) or isinstance(function, type):
+        raise ContractError(
+            "it must be applied to a function; put it below a framework's own decorator"
+        )
+    inner = inspect.unwrap(function)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise ContractError(
+            "a generator does its work after the call has returned; move the write into a plain "
+            "function and declare that one"
+        )
+
+
+def _origin(function: Callable[..., Any]) -> str | None:
+    """Tells two functions of one name apart, unless this may be the same one defined again."""
+    module, path = function.__module__, function.__qualname__
+    if "<locals>" in path:
+        return None
+    return None if module in ("__main__", "__mp_main__") and "." not in path else f"{module}.{path}"
+
+
+def _guarded(function: Callable[..., Any], tool: Tool, binder: Binder) -> Callable[..., Any]:
+    contract = tool.contract
+    filled = contract.key_argument if contract.enforced else None
+
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, object] | None:
+        try:
+            return binder.bind(args, kwargs, filled)
+        except TypeError as error:
+            if contract.enforced:
+                raise TypeError(f"{contract.name}() {error}") from None
+            return None  # The function raises its own TypeError, as it would without us.
+
+    def invoke(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if filled:
+            key = call.operation.idempotency_key
+            args, kwargs = binder.with_argument(args, kwargs, filled, key)
+        return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if (values := bind(args, kwargs)) is None:
+            return function(*args, **kwargs)
+        call = begin(tool, values)
+        with call.running():
+            result = invoke(call, args, kwargs)
+        if inspect.iscoroutine(result):  # An async function behind a sync decorator.
+            return _finish(call, result)
+        call.succeed(result)
+        return result
+
+    @functools.wraps(function)
+    async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+        if (values := bind(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+        call = await begin_async(tool, values)
+        with call.running():
+            result = await invoke(call, args, kwargs)
+        call.succeed(result)
+        return result
+
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    return guarded_async if is_async else guarded
+
+
+async def _finish(call: Call, body: Awaitable[object]) -> object:
+    with call.running():
+        result = await body
+    call.succeed(result)
+    return result

@@ -1,0 +1,167 @@
+"""Puts the parts together, and owns the process's one instance and its background threads."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.guard import Guard
+from otel_effects.runtime.heartbeat import BEATS_PER_LEASE, beat
+from otel_effects.runtime.ledger import Ledger
+from otel_effects.runtime.prober import Prober
+from otel_effects.runtime.reconciler import Reconciler
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.base import Store, UnusableStore
+from otel_effects.store.errors import StoreError
+from otel_effects.store.url import open_store
+from otel_effects.telemetry.attributes import UNKNOWN_SERVICE
+from otel_effects.telemetry.clock import Clock, system_clock
+from otel_effects.telemetry.contain import contained
+from otel_effects.telemetry.emitter import Emitter
+
+EXIT_BUDGET = 5.0
+_LONGEST_SLEEP = 1.0  # Other processes change the ledger without telling us.
+_SHORTEST_SLEEP = 0.01
+_ADMISSION_THREADS = 32
+
+
+class Engine:
+    """With `background` false no thread runs on its own, and the owner drives the reconciler."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        *,
+        service: str | None = None,
+        emitter: Emitter | None = None,
+        clock: Clock = system_clock,
+        background: bool = True,
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.emitter = emitter or Emitter()
+        self.service = service or UNKNOWN_SERVICE
+        if service is None:
+            with contained("reading the service name"):
+                self.service = self.emitter.service_name()
+        self.ledger = Ledger(store, settings, clock, self.emitter)
+        self.prober = Prober(self.ledger)
+        self.guard = Guard(self.ledger, self.prober)
+        self._wake = threading.Event()
+        self.wake = self._wake.set
+        self.reconciler = Reconciler(
+            self.ledger, self.prober, self.emitter, self.service, on_progress=self.wake
+        )
+        # Our own, so that async tools neither wait behind the application's threads nor take them.
+        self.executor = ThreadPoolExecutor(_ADMISSION_THREADS, "otel-effects-guard")
+        self._background = background
+        self._started = False
+        self._start_lock = threading.Lock()
+        self._stopped = threading.Event()
+
+    @classmethod
+    def from_environment(cls) -> "Engine":
+        """A wrong setting makes the ledger unavailable, with that as the cause."""
+        try:
+            settings = Settings.from_environment()
+            return cls(open_store(settings.store_url), settings)
+        except (ContractError, StoreError) as error:
+            key = os.fsencode(os.environ.get("OTEL_EFFECTS_HASH_KEY", "")) or None
+            return cls(UnusableStore(str(error)), Settings(hash_key=key))
+
+    def start(self) -> None:
+        """Start the heartbeat and the reconciler, once. Raises if there is no thread to be had."""
+        if self._started or not self._background:
+            return
+        with self._start_lock:
+            if not self._started:
+                for name, loop in (("heartbeat", self._beat), ("reconciler", self._reconcile)):
+                    threading.Thread(target=loop, name=f"otel-effects-{name}", daemon=True).start()
+                atexit.register(self.close)
+                self._started = True
+
+    def close(self, budget: float = EXIT_BUDGET) -> None:
+        """Briefly run the probes that are due, flush, and stop."""
+        atexit.unregister(self.close)
+        if self._stopped.is_set():
+            return
+        self._stopped.set()
+        self.wake()
+        self.executor.shutdown(wait=False)
+        if self._started:
+            self.quietly(lambda: self.reconciler.drain(budget))
+            self.emitter.flush()
+            self.quietly(self._sign_off)
+        self.ledger.store.close()
+
+    def quietly(self, work: Callable[[], object]) -> bool:
+        """Do ledger work that has nobody to fail to. Returns whether it succeeded."""
+        try:
+            work()
+        except Exception as error:  # noqa: BLE001
+            self.guard.ledger_failed(error)
+            return False
+        return True
+
+    def _sign_off(self) -> None:
+        assert self.ledger.writer is not None
+        with self.ledger.edit() as edit:
+            edit.transaction.remove_writer(self.ledger.writer)
+
+    def _beat(self) -> None:
+        interval = self.settings.lease / BEATS_PER_LEASE
+        while not self._stopped.is_set():
+            beaten = self.quietly(lambda: beat(self.ledger, self.service))
+            self._stopped.wait(interval if beaten else min(interval, _LONGEST_SLEEP))
+
+    def _reconcile(self) -> None:
+        while not self._stopped.is_set():
+            self._wake.clear()
+            try:
+                pause = self.reconciler.tick() - self.clock()
+            except Exception as error:  # noqa: BLE001  The thread must outlive a broken ledger.
+                self.guard.ledger_failed(error)
+                self._stopped.wait(_LONGEST_SLEEP)
+                continue
+            # The short sleep gathers a busy agent's wake-ups into fewer passes.
+            self._stopped.wait(_SHORTEST_SLEEP)
+            self._wake.wait(min(max(pause - _SHORTEST_SLEEP, 0), _LONGEST_SLEEP))
+
+
+_engine: Engine | None = None
+_engine_lock = threading.Lock()
+
+
+def current_engine() -> Engine:
+    global _engine
+    if _engine is None:
+        with _engine_lock:
+            _engine = _engine or Engine.from_environment()
+    return _engine
+
+
+@contextmanager
+def using(engine: Engine) -> Iterator[Engine]:
+    """Make `engine` the process's own for a while."""
+    global _engine
+    previous, _engine = _engine, engine
+    try:
+        yield engine
+    finally:
+        _engine = previous
+
+
+def _leave_the_parents_engine() -> None:
+    """A child has none of its parent's threads, and must not answer for its attempts."""
+    global _engine, _engine_lock
+    if _engine:
+        atexit.unregister(_engine.close)
+    _engine, _engine_lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_parents_engine)

@@ -1,0 +1,158 @@
+"""The store as one process uses it: each change is judged, saved, and then emitted as a span."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from otel_effects.core.advice import Assessment, assess
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import IGNORED, Attempt, Evidence, Transport
+from otel_effects.runtime.request import random_id
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.base import Store
+from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.record import Record
+from otel_effects.store.transaction import Transaction
+from otel_effects.telemetry.clock import Clock
+from otel_effects.telemetry.contain import warn_once
+from otel_effects.telemetry.emitter import Emitter
+
+MAX_BACKLOG = 10_000
+LEASE_EXPIRED = "lease_expired"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ended:
+    """An attempt that has ended, and whose end is still to be written down."""
+
+    record: Record  # Stands in if the ledger never got the receipt.
+    attempt: Attempt
+    run_id: str | None
+    received: bool = False
+
+
+class Ledger:
+    """Without an `emitter`, changes are left for the service's own processes to export."""
+
+    def __init__(
+        self, store: Store, settings: Settings, clock: Clock, emitter: Emitter | None
+    ) -> None:
+        self.store = store
+        self.settings = settings
+        self.clock = clock
+        self.writer = random_id() if emitter else None
+        # Evidence id to operation id, for the attempts that this process must keep alive.
+        self.running: dict[str, str] = {}
+        self._emitter = emitter
+        self._backlog: dict[str, Ended] = {}
+        self._outbox: deque[tuple[Subject, Evidence, bool]] = deque(maxlen=MAX_BACKLOG)
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
+    def defer(self, ended: Ended) -> None:
+        """The next transaction writes this first, so the process never contradicts itself."""
+        if len(self._backlog) >= MAX_BACKLOG and ended.attempt.id not in self.running:
+            warn_once(f"the ledger is {MAX_BACKLOG} calls behind; later ones are only in spans")
+            return
+        self._backlog[ended.attempt.id] = ended
+
+    @contextmanager
+    def edit(self, *, durable: bool = False, emit: bool = True) -> Iterator["Edit"]:
+        """One transaction. With `emit` false, its spans wait for the next `emit()`."""
+        with self.store.write(durable=durable) as transaction:
+            edit = Edit(self, transaction)
+            backlog = self._backlog.copy()
+            for ended in backlog.values():
+                with suppress(UnreadableRecord):
+                    edit.record_end(ended)
+            yield edit
+        for evidence_id, ended in backlog.items():
+            if self._backlog.get(evidence_id) is ended:
+                self._backlog.pop(evidence_id, None)
+            self.running.pop(evidence_id, None)
+        self._outbox.extend(edit.spans)
+        if emit:
+            self.emit()
+
+    def catch_up(self) -> None:
+        if self._backlog:
+            with self.edit():
+                pass
+
+    def emit(self) -> None:
+        with suppress(IndexError):
+            while self._emitter:
+                subject, evidence, copy = self._outbox.popleft()
+                self._emitter.evidence(subject, evidence, copy=copy)
+
+
+class Edit:
+    def __init__(self, ledger: Ledger, transaction: Transaction) -> None:
+        self.transaction = transaction
+        self.now = ledger.clock()  # Read under the write lock, so it follows earlier changes.
+        self.spans: list[tuple[Subject, Evidence, bool]] = []
+        self._ledger = ledger
+
+    def get(self, operation_id: str) -> Record | None:
+        return self._expire_leases(self.transaction.get(operation_id))
+
+    def current(self, intent: str) -> Record | None:
+        return self._expire_leases(self.transaction.current(intent))
+
+    def assess(self, record: Record) -> Assessment:
+        return assess(record.evidence, self.now)
+
+    def add(self, record: Record, evidence: Evidence) -> Assessment:
+        """Save evidence that has no span yet, and emit one."""
+        self.take_over(record)
+        record.add(evidence)
+        self.spans.append((record.subject, evidence, False))
+        return self.save(record)
+
+    def save(self, record: Record) -> Assessment:
+        assessment = self.assess(record)
+        self.transaction.save(record, assessment, self.now, self._ledger.settings.retention)
+        return assessment
+
+    def take_over(self, record: Record) -> bool:
+        """Become the record's writer. The last one may have died before exporting, so the
+        evidence is emitted again; that also gives this process's span processor all of it."""
+        if record.writer == self._ledger.writer:
+            return False
+        record.writer = self._ledger.writer
+        self.emit_again(record)
+        return True
+
+    def emit_again(self, record: Record) -> None:
+        for evidence in record.evidence:
+            if not (isinstance(evidence, Attempt) and evidence.transport is Transport.BLOCKED):
+                self.spans.append((record.subject, evidence, True))
+
+    def record_end(self, ended: Ended) -> None:
+        attempt = ended.attempt
+        record = self.transaction.get(ended.record.subject.id)
+        if record is None:
+            record = replace(ended.record, intent=None, writer=self._ledger.writer)
+        if attempt.transport not in IGNORED:
+            self.take_over(record)
+        record.add(attempt)
+        record.received = record.received or ended.received
+        self.save(record)
+        if ended.run_id is not None and attempt.id not in self._ledger.running:
+            self.transaction.join_run(record.subject.id, ended.run_id)
+
+    def _expire_leases(self, record: Record | None) -> Record | None:
+        if record is None:
+            return None
+        for attempt in record.pending:
+            if attempt.id not in self._ledger.running and attempt.end + record.lease <= self.now:
+                # It ends now, not at its last heartbeat: `settle` must count from a moment at
+                # which the process was surely dead.
+                lost = replace(
+                    attempt, transport=Transport.NO_RESPONSE, end=self.now, error_type=LEASE_EXPIRED
+                )
+                self.add(record, lost)
+        return record

@@ -1,0 +1,124 @@
+"""What a caller asks for: all that the guard needs, worked out on the caller's own thread."""
+
+import secrets
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from opentelemetry import trace
+
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import SpanId, ToolClass
+from otel_effects.core.identity import ID_LENGTH, intent_id
+from otel_effects.core.spelling import Json, Unspellable
+from otel_effects.runtime.arguments import Arguments, InvalidArguments
+from otel_effects.runtime.tool import Tool
+from otel_effects.store.record import Record
+from otel_effects.telemetry.contain import contained
+from otel_effects.telemetry.emitter import span_id
+
+_MAX_KEY = 255
+# Stands in for the hash of a request that could not be hashed.
+_NO_HASH = "0" * 64
+
+
+def random_id() -> str:
+    return secrets.token_hex(ID_LENGTH // 2)
+
+
+@dataclass(frozen=True, slots=True)
+class RunScope:
+    id: str
+    tenant: str | None = None
+    tools: frozenset[str] = frozenset()
+
+
+CURRENT_RUN: ContextVar[RunScope | None] = ContextVar("otel_effects.run", default=None)
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    tool: Tool
+    service: str
+    run_id: str | None
+    tenant: str | None
+    agent_tools: frozenset[str]
+    parent: SpanId | None
+    intent: str = ""
+    request_hash: str = _NO_HASH
+    kept: dict[str, Json] = field(default_factory=dict)
+    given_key: str | None = None
+    call_id: str | None = None
+    problem: str | None = None  # Why the arguments name no operation.
+
+    @property
+    def allows_repeats(self) -> bool:
+        return self.tool.contract.allows_repeats(has_run=self.run_id is not None)
+
+    def new_record(self, operation_id: str | None = None) -> Record:
+        contract = self.tool.contract
+        subject = Subject(
+            id=operation_id or (random_id() if self.allows_repeats else self.intent),
+            service=self.service,
+            tool=contract.name,
+            tool_class=contract.tool_class,
+            run_id=self.run_id,
+        )
+        permanent = contract.scope == "service" and not self.problem
+        return Record(subject=subject, tenant=self.tenant, permanent=permanent, kept=self.kept)
+
+
+def prepare(
+    tool: Tool, values: Mapping[str, object], service: str, secret: bytes | None
+) -> Request:
+    """Does not raise: arguments that cannot be read become the request's `problem`."""
+    contract = tool.contract
+    parent = None
+    with contained("reading the current span"):
+        parent = span_id(trace.get_current_span())
+    run = CURRENT_RUN.get()
+    # A restart brings a new trace, so `enforce` cannot take a trace for a run.
+    trace_id = parent.trace if parent and not contract.enforced else None
+    request = Request(
+        tool=tool,
+        service=service,
+        run_id=run.id if run else trace_id,
+        tenant=run.tenant if run else None,
+        agent_tools=run.tools if run else frozenset(),
+        parent=parent,
+    )
+    try:
+        _identify(request, values, secret)
+    except InvalidArguments as error:
+        request.problem = str(error)
+    except Unspellable as error:
+        request.problem = f"The request cannot be hashed: {error}."
+    except Exception as error:  # noqa: BLE001  Reading an argument can run the user's code.
+        request.problem = f"Hashing the request failed with {type(error).__name__}."
+    request.intent = request.intent or random_id()
+    return request
+
+
+def _identify(request: Request, values: Mapping[str, object], secret: bytes | None) -> None:
+    contract = request.tool.contract
+    arguments = Arguments(contract, values)
+    request.request_hash = arguments.request_hash(secret)
+    if contract.tool_class is ToolClass.READ:
+        return
+    identity = arguments.identity()
+    request.kept = arguments.kept()
+    if (
+        contract.key_argument
+        and not contract.enforced
+        and (key := values.get(contract.key_argument))
+    ):
+        request.given_key = str(key)[:_MAX_KEY].encode(errors="replace").decode()
+    request.intent = intent_id(
+        service=request.service,
+        tenant=request.tenant,
+        run_id=request.run_id if contract.scope == "run" else None,
+        tool=contract.name,
+        # The hash already stands for all the arguments, which may be large.
+        identity=identity if contract.identity_names else request.request_hash,
+        secret=secret,
+    )

@@ -1,0 +1,62 @@
+"""Binds a Python call to named arguments, so that how they were passed makes no difference."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from typing import Any
+
+from otel_effects.runtime.contract import Contract, suggestion
+from otel_effects.runtime.errors import ContractError
+
+# A framework fills these parameters with plain dicts and strings that differ from call to call.
+_INJECTED = re.compile(r"\b(RunnableConfig|Injected(State|Store|ToolCallId))\b")
+
+
+class Binder:
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._signature = inspect.signature(function)
+        parameters = list(self._signature.parameters.values())
+        self._left_out = {p.name for p in parameters if _INJECTED.search(str(p.annotation))}
+        if parameters and parameters[0].name in ("self", "cls"):
+            self._left_out.add(parameters[0].name)
+        self._extras = next((p.name for p in parameters if p.kind is Parameter.VAR_KEYWORD), None)
+        self.defaults = {
+            p.name: p.default
+            for p in parameters
+            if p.default is not Parameter.empty and p.name not in self._left_out
+        }
+
+    def check(self, contract: Contract) -> None:
+        """Raises `ContractError` if the contract names an argument that the function lacks."""
+        if self._extras:
+            return
+        known = [name for name in self._signature.parameters if name not in self._left_out]
+        for option, names in contract.named_arguments.items():
+            for name in names:
+                if name not in known and not (option == "ignore" and name in self._left_out):
+                    hint = suggestion(name, known) if known else "it takes none"
+                    raise ContractError(f"{option}: the function has no argument {name}; {hint}")
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], filled: str | None = None
+    ) -> dict[str, object]:
+        """Raises TypeError as the call would. The caller may leave out the argument `filled`."""
+        if filled:
+            args, kwargs = self.with_argument(args, kwargs, filled, None)
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        values = {n: v for n, v in bound.arguments.items() if n not in self._left_out}
+        if self._extras:
+            values |= values.pop(self._extras)
+        return values
+
+    def with_argument(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], name: str, value: object
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        for index, parameter in enumerate(self._signature.parameters.values()):
+            if index >= len(args) or parameter.kind is Parameter.VAR_POSITIONAL:
+                break
+            if parameter.name == name:
+                return (*args[:index], value, *args[index + 1 :]), dict(kwargs)
+        return args, {**kwargs, name: value}

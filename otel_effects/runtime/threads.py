@@ -1,0 +1,101 @@
+"""Runs a user's probe or check, sync or async, so that it can hang without holding us up."""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent import futures
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_POLL = 0.05
+
+# Loops whose thread is waiting for us, and so cannot run a probe.
+_blocked_loops: list[asyncio.AbstractEventLoop | None] = []
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+@contextmanager
+def blocking() -> Iterator[None]:
+    """Marks this thread's event loop, if it has one, as unable to run anything."""
+    loop = running_loop()
+    _blocked_loops.append(loop)
+    try:
+        yield
+    finally:
+        _blocked_loops.remove(loop)
+
+
+def spawn(work: Callable[[], _Result]) -> futures.Future[_Result]:
+    """Run `work` on a daemon thread. A pool's threads would keep a hung process from exiting."""
+    future: futures.Future[_Result] = futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def main() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:  # noqa: BLE001  Whoever waits gets it.
+            future.set_exception(error)
+
+    threading.Thread(target=main, name="otel-effects-worker", daemon=True).start()
+    return future
+
+
+def resolve(
+    call: Callable[[], object], loop: asyncio.AbstractEventLoop | None, timeout: float
+) -> object:
+    """The result of a sync or async `call`: on `loop` while that can run it, else on its own."""
+    result = call()
+    if not inspect.isawaitable(result):
+        return result
+    if loop and _can_run(loop):
+        with suppress(_LoopLost):
+            return _run_on(loop, result, timeout)
+        result = call()  # Probes and checks only read, so starting over is harmless.
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_default_executor(_DaemonExecutor())
+        return runner.run(asyncio.wait_for(result, timeout))  # type: ignore[arg-type]
+
+
+class _LoopLost(Exception):
+    pass
+
+
+def _can_run(loop: asyncio.AbstractEventLoop) -> bool:
+    return loop.is_running() and loop not in _blocked_loops
+
+
+def _run_on(
+    loop: asyncio.AbstractEventLoop, awaitable: Awaitable[object], timeout: float
+) -> object:
+    async def main() -> object:
+        return await awaitable
+
+    try:
+        future = asyncio.run_coroutine_threadsafe(main(), loop)
+    except RuntimeError:
+        raise _LoopLost from None
+    give_up = time.monotonic() + timeout
+    while not future.done() and _can_run(loop) and time.monotonic() < give_up:
+        with suppress(futures.TimeoutError, futures.CancelledError):
+            future.exception(_POLL)
+    with suppress(RuntimeError):  # The loop may be closed by now.
+        future.cancel()
+    if not future.cancelled():
+        return future.result()
+    raise TimeoutError if time.monotonic() >= give_up else _LoopLost
+
+
+class _DaemonExecutor(futures.ThreadPoolExecutor):
+    """The standard one refuses work once the interpreter is exiting, even a name lookup."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> futures.Future[Any]:
+        return spawn(lambda: fn(*args, **kwargs))

@@ -1,0 +1,40 @@
+"""Declared tools, and the register through which the reconciler finds their probes."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from otel_effects.runtime.arguments import Arguments
+from otel_effects.runtime.contract import Contract
+from otel_effects.runtime.errors import ContractError
+
+
+@dataclass(slots=True, eq=False)
+class Tool:
+    contract: Contract
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    # The function whose name the tool took, unless it was named on purpose.
+    origin: str | None = None
+    # Async clients belong to one event loop, so an async probe runs where the tool last ran.
+    loop: asyncio.AbstractEventLoop | None = None
+
+    def hash_of(self, values: Mapping[str, object], secret: bytes | None) -> str:
+        return Arguments(self.contract, {**self.defaults, **values}).request_hash(secret)
+
+
+_declared: dict[str, Tool] = {}
+
+
+def register(tool: Tool) -> None:
+    name = tool.contract.name
+    other = _declared.get(name)
+    if other and other.origin and tool.origin and other.origin != tool.origin:
+        raise ContractError(
+            f"name: {other.origin} is also called {name}, so they would share operations and "
+            'probes; give one of them name="..."'
+        )
+    _declared[name] = tool
+
+
+def declared_tools() -> Mapping[str, Tool]:
+    return _declared.copy()

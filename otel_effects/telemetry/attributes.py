@@ -1,0 +1,41 @@
+"""Span attribute names. They are a public contract, described in docs/telemetry.md."""
+
+KIND = "effect.kind"
+OPERATION_ID = "effect.operation.id"
+RUN_ID = "effect.run.id"
+EVIDENCE_ID = "effect.evidence.id"
+COPY = "effect.evidence.copy"
+
+TOOL_CLASS = "effect.tool.class"
+REQUEST_HASH = "effect.request.hash"
+IDEMPOTENCY_KEY = "effect.idempotency_key"
+TRANSPORT = "effect.transport"
+ATTEMPT = "effect.attempt"
+RETRYABLE = "effect.retryable"
+REF = "effect.ref"
+RECEIPT_HASH = "effect.receipt.request_hash"
+CONTRACT = "effect.contract."  # Followed by a field of `Terms`.
+
+AUTHORITY = "effect.probe.authority"
+MATCHES = "effect.probe.matches"
+REFS = "effect.probe.refs"
+LAG = "effect.probe.lag"
+
+RESOLUTION = "effect.resolution"
+RESOLVED_BY = "effect.resolution.by"
+OUTCOME = "effect.outcome"
+
+VERDICT = "effect.verdict"
+REASON = "effect.verdict.reason"
+NEXT = "effect.next"
+STATE = "effect.state"
+
+GENAI_OPERATION = "gen_ai.operation.name"
+EXECUTE_TOOL = "execute_tool"
+TOOL_NAME = "gen_ai.tool.name"
+TOOL_TYPE = "gen_ai.tool.type"
+TOOL_CALL_ID = "gen_ai.tool.call.id"
+ERROR_TYPE = "error.type"
+SERVICE_NAME = "service.name"
+
+UNKNOWN_SERVICE = "unknown_service"

@@ -1,0 +1,144 @@
+"""Writes attempt, evidence and verdict spans. Nothing here raises."""
+
+import os
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Link, Span, SpanContext, StatusCode, TraceFlags
+
+from otel_effects.core.advice import Assessment, State
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import Attempt, Evidence, Outcome, SpanId, Transport
+from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry.contain import contained
+from otel_effects.telemetry.encode import Attributes, evidence_attributes, subject_attributes
+from otel_effects.telemetry.span_data import nanoseconds
+
+SCOPE = "otel_effects"
+_MAX_LINKS = 64
+_FLUSH_MILLISECONDS = 5000
+_NOT_FAILURES = frozenset({Transport.OK, Transport.PENDING, Transport.PAUSED})
+_TOOL_CALL: Attributes = {names.GENAI_OPERATION: names.EXECUTE_TOOL, names.TOOL_TYPE: "function"}
+
+
+def span_id(span: Span) -> SpanId | None:
+    ids = span.get_span_context()
+    return SpanId(f"{ids.trace_id:032x}", f"{ids.span_id:016x}") if ids.is_valid else None
+
+
+def _span_context(ids: SpanId) -> SpanContext:
+    sampled = TraceFlags(TraceFlags.SAMPLED)
+    return SpanContext(int(ids.trace, 16), int(ids.span, 16), is_remote=True, trace_flags=sampled)
+
+
+class AttemptSpan:
+    """The span of a call that is being made now."""
+
+    def __init__(self, emitter: "Emitter", tool: str, start: float) -> None:
+        self._span: Span = trace.INVALID_SPAN
+        self.id: SpanId | None = None
+        with contained("starting a span"):
+            self._span = emitter.tracer.start_span(
+                f"{names.EXECUTE_TOOL} {tool}",
+                attributes={**_TOOL_CALL, names.TOOL_NAME: tool},
+                start_time=nanoseconds(start),
+            )
+            self.id = span_id(self._span)
+
+    def as_current(self) -> context.Context:
+        """The context in which the tool's own spans become children of this one."""
+        return trace.set_span_in_context(self._span) if self.id else context.get_current()
+
+    def end(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
+        with contained("ending a span"):
+            if self._span.is_recording():
+                self._span.set_attributes(evidence_attributes(subject, attempt))
+                self._span.set_attribute(names.RETRYABLE, retryable)
+                if attempt.transport not in _NOT_FAILURES:
+                    self._span.set_status(StatusCode.ERROR)
+            self._span.end(nanoseconds(attempt.end))
+
+
+class Emitter:
+    def __init__(self, provider: trace.TracerProvider | None = None) -> None:
+        """With no provider, the global one is used, even if it is set later."""
+        self._provider = provider
+        self._tracer: trace.Tracer | None = None
+
+    @property
+    def provider(self) -> trace.TracerProvider:
+        return self._provider or trace.get_tracer_provider()
+
+    @property
+    def tracer(self) -> trace.Tracer:
+        if self._tracer is None:
+            self._tracer = self.provider.get_tracer(SCOPE)
+        return self._tracer
+
+    def service_name(self) -> str:
+        """The name that spans carry or, with no SDK, the one that they would carry."""
+        resource = getattr(self.provider, "resource", None)
+        if resource is None and {"OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"} & set(os.environ):
+            from opentelemetry.sdk.resources import OTELResourceDetector
+
+            resource = OTELResourceDetector().detect()
+        name = str(resource.attributes.get(names.SERVICE_NAME, "")) if resource else ""
+        # The SDK may append the executable's name, which must not split one service in two.
+        return names.UNKNOWN_SERVICE if not name or name.startswith(names.UNKNOWN_SERVICE) else name
+
+    def evidence(self, subject: Subject, evidence: Evidence, *, copy: bool = False) -> None:
+        """A span for something that has already happened. A `copy` may have been sent before."""
+        if isinstance(evidence, Outcome) and evidence.met is None:
+            return  # A check that failed says nothing about the outcome.
+        with contained("emitting a span"):
+            attributes = evidence_attributes(subject, evidence)
+            name = f"effect.{evidence.kind}"
+            failed = False
+            if copy:
+                attributes[names.COPY] = True
+            elif isinstance(evidence, Attempt) and evidence.transport is not Transport.PENDING:
+                # The span that a dead process never sent.
+                name, failed = names.EXECUTE_TOOL, evidence.transport not in _NOT_FAILURES
+                attributes |= _TOOL_CALL
+            parent = context.Context()
+            if evidence.span:
+                original = trace.NonRecordingSpan(_span_context(evidence.span))
+                parent = trace.set_span_in_context(original, parent)
+            span = self.tracer.start_span(
+                f"{name} {subject.tool}".strip(),
+                parent,
+                attributes=attributes,
+                start_time=nanoseconds(evidence.start),
+            )
+            if failed:
+                span.set_status(StatusCode.ERROR)
+            span.end(nanoseconds(evidence.end))
+
+    def verdict(self, subject: Subject, assessment: Assessment) -> None:
+        with contained("emitting a verdict span"):
+            evidence = assessment.history.evidence[-_MAX_LINKS:]
+            span = self.tracer.start_span(
+                f"effect.verdict {subject.tool}".strip(),
+                context.Context(),
+                attributes=verdict_attributes(subject, assessment),
+                links=[Link(_span_context(record.span)) for record in evidence if record.span],
+            )
+            if assessment.state is State.NEEDS_HUMAN:
+                span.set_status(StatusCode.ERROR)
+            span.end()
+
+    def flush(self) -> None:
+        with contained("flushing spans"):
+            if flush := getattr(self.provider, "force_flush", None):
+                flush(_FLUSH_MILLISECONDS)
+
+
+def verdict_attributes(subject: Subject, assessment: Assessment) -> Attributes:
+    return {
+        names.KIND: "verdict",
+        **subject_attributes(subject),
+        names.TOOL_CLASS: subject.tool_class.value,
+        names.VERDICT: assessment.verdict.value,
+        names.REASON: assessment.reason.value,
+        names.NEXT: assessment.next.value,
+        names.STATE: assessment.state.value,
+    }

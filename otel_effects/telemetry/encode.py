@@ -1,0 +1,57 @@
+"""Evidence as span attributes."""
+
+from dataclasses import fields
+
+from opentelemetry.util.types import AttributeValue
+
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import Attempt, Evidence, Outcome, Reading, Resolution, Terms
+from otel_effects.telemetry import attributes as names
+
+Attributes = dict[str, AttributeValue]
+
+_TERMS = [(names.CONTRACT + field.name, field.name, field.default) for field in fields(Terms)]
+
+
+def subject_attributes(subject: Subject) -> Attributes:
+    attributes: Attributes = {names.OPERATION_ID: subject.id, names.TOOL_NAME: subject.tool}
+    if subject.run_id is not None:
+        attributes[names.RUN_ID] = subject.run_id
+    return attributes
+
+
+def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
+    specific: dict[str, AttributeValue | None]
+    match evidence:
+        case Attempt():
+            specific = {
+                names.TOOL_CLASS: evidence.tool_class.value,
+                names.REQUEST_HASH: evidence.request_hash,
+                names.TRANSPORT: evidence.transport.value,
+                names.IDEMPOTENCY_KEY: evidence.key,
+                names.ATTEMPT: evidence.number,
+                names.REF: evidence.ref,
+                names.RECEIPT_HASH: evidence.receipt_hash,
+                names.ERROR_TYPE: evidence.error_type,
+            }
+            for attribute, term, default in _TERMS:
+                if (value := getattr(evidence.terms, term)) != default:
+                    specific[attribute] = value
+        case Reading():
+            specific = {
+                names.AUTHORITY: evidence.authority.value,
+                names.MATCHES: evidence.matches,
+                names.REFS: evidence.refs or None,
+                names.LAG: evidence.lag or None,
+                names.REQUEST_HASH: evidence.request_hash,
+            }
+        case Resolution():
+            specific = {names.RESOLUTION: evidence.ruling.value, names.RESOLVED_BY: evidence.by}
+        case Outcome():
+            specific = {names.OUTCOME: "met" if evidence.met else "unmet"}
+    return {
+        names.KIND: evidence.kind,
+        names.EVIDENCE_ID: evidence.id,
+        **subject_attributes(subject),
+        **{name: value for name, value in specific.items() if value is not None},
+    }

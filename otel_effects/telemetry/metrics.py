@@ -1,0 +1,65 @@
+"""The instruments, and their labels. docs/telemetry.md describes them."""
+
+from dataclasses import dataclass
+
+from otel_effects.core.admission import Refusal
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import Attempt, Evidence, Reading, Transport
+
+OVERFLOW = "_other"
+MAX_TOOLS = 200
+_MAX_LABEL = 128
+_REFUSAL_CODES = frozenset(Refusal)
+
+Labels = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Instrument:
+    name: str
+    unit: str
+    description: str
+
+
+TOOL_CALLS = Instrument("effect.tool.calls", "{call}", "Tool calls that have ended: activity.")
+REFUSALS = Instrument("effect.refusals", "{call}", "Calls that were refused before dispatch.")
+PROBES = Instrument("effect.probes", "{probe}", "Probes and webhook reports, by result.")
+VERDICTS = Instrument("effect.verdicts", "{verdict}", "Times that an operation reached a verdict.")
+OPERATIONS = Instrument("effect.operations", "{operation}", "Operations, by current verdict.")
+OLDEST_OPEN = Instrument("effect.oldest_open.age", "s", "Age of the oldest open operation.")
+TIME_TO_VERDICT = Instrument(
+    "effect.time_to_verdict", "s", "From the first attempt to the first conclusive verdict."
+)
+DROPPED = Instrument("effect.evidence.dropped", "{span}", "Evidence that could not be used.")
+
+TIME_TO_VERDICT_BUCKETS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 21600, 86400)
+
+
+class ToolLabels:
+    """Bounds the label sets: services and tools past the first `limit` pairs share one."""
+
+    def __init__(self, limit: int = MAX_TOOLS) -> None:
+        self._limit = limit
+        self._known: set[tuple[str, str]] = set()
+
+    def of(self, subject: Subject) -> Labels:
+        pair = subject.service[:_MAX_LABEL], subject.tool[:_MAX_LABEL]
+        if len(self._known) < self._limit:
+            self._known.add(pair)
+        service, tool = pair if pair in self._known else (OVERFLOW, OVERFLOW)
+        return ("service", service), ("tool", tool), ("class", subject.tool_class.value)
+
+
+def counts_for(evidence: Evidence, tool: Labels) -> list[tuple[Instrument, Labels]]:
+    """The counters that a new piece of evidence adds one to."""
+    if isinstance(evidence, Reading):
+        result = {None: "failed", 0: "absent"}.get(evidence.matches, "found")
+        # A probe's span does not say the tool's class.
+        return [(PROBES, (*tool[:2], ("authority", evidence.authority.value), ("result", result)))]
+    if not isinstance(evidence, Attempt) or evidence.transport is Transport.PENDING:
+        return []
+    counts = [(TOOL_CALLS, (*tool, ("transport", evidence.transport.value)))]
+    if evidence.transport is Transport.BLOCKED:
+        code = evidence.error_type if evidence.error_type in _REFUSAL_CODES else None
+        counts.append((REFUSALS, (*tool, ("error", code or OVERFLOW))))
+    return counts

@@ -1,0 +1,27 @@
+"""A finished span, whatever it was read from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from otel_effects.core.evidence import SpanId
+
+NANOSECONDS = 10**9
+
+
+@dataclass(slots=True, kw_only=True)
+class SpanData:
+    service: str
+    name: str
+    id: SpanId
+    start: float
+    end: float
+    attributes: Mapping[str, object]
+    parent: str | None = None
+    scope: str = ""
+    failed: bool = False
+    exception_type: str | None = None
+
+
+def nanoseconds(seconds: float) -> int:
+    """Exact for the clock's microsecond readings, so a span says just what the ledger says."""
+    return round(seconds * 10**6) * 1000

@@ -1,0 +1,229 @@
+"""Verdict spans and metrics from inside the SDK, for those who run no processor service."""
+
+import atexit
+import math
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterable
+
+from opentelemetry import metrics as otel_metrics
+from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.trace import TracerProvider
+
+from otel_effects.core.advice import Assessment, State, assess
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import Evidence, SpanId, ToolClass
+from otel_effects.core.verdict import Verdict
+from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry import metrics
+from otel_effects.telemetry.clock import Clock, system_clock
+from otel_effects.telemetry.contain import contained, warn_once
+from otel_effects.telemetry.decode import Malformed, decode
+from otel_effects.telemetry.emitter import SCOPE, Emitter
+from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
+from otel_effects.telemetry.tracker import Tracked, Tracker
+
+# Spans of one operation end close together, in any order. Judging the first at once would
+# announce a verdict that the next one overturns.
+_GRACE = 1.0
+_POLL = 0.5
+# Tells these series from a processor service's, so that a dashboard need not count both.
+_SOURCE = {"source": "sdk"}
+
+
+class VerdictSpanProcessor(SpanProcessor):
+    """Reads evidence from finished spans, and emits a verdict span whenever the advice changes.
+
+    Add it before the processor that exports: they are flushed and shut down in that order.
+
+    Args:
+        tracer_provider: Where verdict spans go. By default, the global provider.
+        meter_provider: Where metrics go. By default, the global provider.
+        max_evidence: How many records to hold. Past that, the quietest operations are forgotten.
+    """
+
+    def __init__(
+        self,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+        *,
+        max_evidence: int = 50_000,
+        _clock: Clock = system_clock,
+    ) -> None:
+        if max_evidence < 1:
+            raise ValueError("max_evidence must be at least 1")
+        self._emitter = Emitter(tracer_provider)
+        self._max_evidence = max_evidence
+        self._clock = _clock
+        self._labels = metrics.ToolLabels()
+        self._reset()
+        self._create_instruments(otel_metrics.get_meter(SCOPE, meter_provider=meter_provider))
+        _processors.add(self)
+        # Runs before the provider's own exit hook, while the exporter still takes spans.
+        atexit.register(self.shutdown)
+
+    def _reset(self) -> None:
+        self._tracker = Tracker(self._max_evidence)
+        self._lock = threading.Lock()
+        self._judging = threading.Lock()
+        self._stopped = threading.Event()
+        self._worker: threading.Thread | None = None
+
+    def _create_instruments(self, meter: otel_metrics.Meter) -> None:
+        counted = (
+            metrics.TOOL_CALLS, metrics.REFUSALS, metrics.PROBES, metrics.VERDICTS, metrics.DROPPED,
+        )  # fmt: skip
+        self._counters = {i: meter.create_counter(i.name, i.unit, i.description) for i in counted}
+        self._time_to_verdict = meter.create_histogram(
+            metrics.TIME_TO_VERDICT.name,
+            metrics.TIME_TO_VERDICT.unit,
+            metrics.TIME_TO_VERDICT.description,
+            explicit_bucket_boundaries_advisory=metrics.TIME_TO_VERDICT_BUCKETS,
+        )
+        for gauge, callback in (
+            (metrics.OPERATIONS, self._observe_operations),
+            (metrics.OLDEST_OPEN, self._observe_oldest_open),
+        ):
+            meter.create_observable_gauge(gauge.name, [callback], gauge.unit, gauge.description)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if not span.attributes or names.KIND not in span.attributes or self._stopped.is_set():
+            return
+        with contained("reading a span"):
+            try:
+                decoded = decode(_span_data(span))
+            except Malformed as error:
+                warn_once(f"ignored a malformed span: {error}")
+                self._count(metrics.DROPPED, (("cause", "malformed"),))
+                return
+            if decoded:
+                self._take(*decoded, copy=span.attributes.get(names.COPY) is True)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        self._judge(flush=True)
+        return True
+
+    def shutdown(self) -> None:
+        atexit.unregister(self.shutdown)
+        self._stopped.set()
+        self._judge(flush=True)
+
+    def _take(self, subject: Subject, evidence: Evidence, *, copy: bool) -> None:
+        news, dropped = True, 0
+        with self._lock:
+            labels = self._labels.of(subject)
+            if subject.tool_class is ToolClass.READ:
+                pass  # Activity only.
+            elif self._tracker.has_room_for(subject, evidence):
+                news = self._tracker.add(subject, evidence, due_at=self._clock() + _GRACE)
+                dropped = self._tracker.evict()
+                self._ensure_worker()
+            else:
+                dropped = 1
+        if dropped:
+            self._count(metrics.DROPPED, (("cause", "overflow"),), dropped)
+        if news and not copy:
+            for instrument, counted in metrics.counts_for(evidence, labels):
+                self._count(instrument, counted)
+
+    def _ensure_worker(self) -> None:
+        if self._worker is None:
+            self._worker = threading.Thread(
+                target=self._work, name="otel-effects-verdicts", daemon=True
+            )
+            self._worker.start()
+
+    def _work(self) -> None:
+        while not self._stopped.wait(_POLL):
+            self._judge(flush=False)
+
+    def _judge(self, *, flush: bool) -> None:
+        with self._judging:
+            now = self._clock()
+            for tracked in self._snapshot():
+                if tracked.due_at <= now or (flush and tracked.changed):
+                    with contained("judging an operation"):
+                        self._judge_one(tracked, now)
+
+    def _judge_one(self, tracked: Tracked, now: float) -> None:
+        with self._lock:
+            evidence = list(tracked.evidence.values())
+            tracked.changed, tracked.due_at = False, math.inf
+        if tracked.overflowed:
+            tracked.announced = None
+            return
+        assessment = assess(evidence, now)
+        with self._lock:
+            tracked.due_at = min(tracked.due_at, assessment.changes_at or math.inf)
+        history = assessment.history
+        # Refusals alone mean that another process holds the story.
+        if history.dispatched or history.readings or history.ruled_out_at is not None:
+            self._announce(tracked, assessment)
+
+    def _announce(self, tracked: Tracked, assessment: Assessment) -> None:
+        history, before = assessment.history, tracked.announced
+        tracked.started_at = history.evidence[0].start
+        tracked.announced = assessment.verdict, assessment.reason, assessment.next, assessment.state
+        if tracked.announced == before:
+            return
+        self._emitter.verdict(tracked.subject, assessment)
+        labels = (*self._labels.of(tracked.subject), ("verdict", assessment.verdict.value))
+        if before is None or before[0] is not assessment.verdict:
+            self._count(metrics.VERDICTS, labels)
+        if assessment.verdict is not Verdict.INDETERMINATE and not tracked.concluded:
+            tracked.concluded = True
+            elapsed = max(record.end for record in history.evidence) - tracked.started_at
+            self._time_to_verdict.record(elapsed, dict(labels) | _SOURCE)
+
+    def _count(self, instrument: metrics.Instrument, labels: metrics.Labels, n: int = 1) -> None:
+        self._counters[instrument].add(n, dict(labels) | _SOURCE)
+
+    def _snapshot(self) -> list[Tracked]:
+        with self._lock:
+            return list(self._tracker.operations.values())
+
+    def _observe_operations(self, _: CallbackOptions) -> Iterable[Observation]:
+        counts: Counter[metrics.Labels] = Counter()
+        for tracked in self._snapshot():
+            if announced := tracked.announced:
+                verdict, state = ("verdict", announced[0].value), ("state", announced[3].value)
+                counts[*self._labels.of(tracked.subject), verdict, state] += 1
+        return [Observation(count, dict(labels) | _SOURCE) for labels, count in counts.items()]
+
+    def _observe_oldest_open(self, _: CallbackOptions) -> Iterable[Observation]:
+        now = self._clock()
+        ages: dict[metrics.Labels, float] = {}
+        for tracked in self._snapshot():
+            announced = tracked.announced
+            if announced and announced[3] in (State.WAITING, State.NEEDS_HUMAN):
+                labels = (*self._labels.of(tracked.subject), ("state", announced[3].value))
+                ages[labels] = max(ages.get(labels, 0.0), now - tracked.started_at)
+        return [Observation(age, dict(labels) | _SOURCE) for labels, age in ages.items()]
+
+
+def _span_data(span: ReadableSpan) -> SpanData:
+    ids = span.get_span_context()
+    assert ids is not None
+    return SpanData(
+        service=str(span.resource.attributes.get(names.SERVICE_NAME, names.UNKNOWN_SERVICE)),
+        name=span.name,
+        id=SpanId(f"{ids.trace_id:032x}", f"{ids.span_id:016x}"),
+        start=(span.start_time or 0) / NANOSECONDS,
+        end=(span.end_time or 0) / NANOSECONDS,
+        attributes=span.attributes or {},
+    )
+
+
+_processors: weakref.WeakSet[VerdictSpanProcessor] = weakref.WeakSet()
+
+
+def _forget_the_parents_operations() -> None:
+    for processor in _processors:
+        processor._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_operations)
