@@ -1,0 +1,3 @@
+from otel_effects.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Verdicts from trace files, in bounded memory however large the files are."""

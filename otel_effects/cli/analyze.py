@@ -1,0 +1,103 @@
+"""`otel-effects analyze`."""
+
+import io
+import sqlite3
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from otel_effects.analysis.analyzer import Analyzer
+from otel_effects.analysis.files import BadTraceFile, read_spans
+from otel_effects.cli.output import FINDINGS, BadUsage, JsonOption, print_json, say, warn
+from otel_effects.cli.report import Report
+from otel_effects.core.advice import State
+from otel_effects.core.describe import describe
+from otel_effects.core.evidence import ToolClass
+from otel_effects.runtime.config import read_contracts
+from otel_effects.runtime.settings import Settings
+from otel_effects.telemetry.clock import system_clock
+from otel_effects.telemetry.foreign import HOW_TO_CAPTURE
+
+_PROGRESS_INTERVAL = 5.0
+
+
+def analyze(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="OTLP/JSON traces, plain or gzip; - is stdin."),
+    ],
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="OTEL_EFFECTS_CONFIG", metavar="FILE", help="YAML that gives tools their class."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give verdicts from trace files, ours or other instrumentations'."""
+    contracts = read_contracts(config) if config else {}
+    report, progress, needs_human = Report(), _Progress(), False
+    try:
+        with closing(Analyzer(contracts, Settings.from_environment().hash_key, warn)) as analyzer:
+            for name in files:
+                with _open(name) as (file, label):
+                    for line, span in read_spans(file, label, warn):
+                        analyzer.add(span, label, line)
+                        progress.tell("read", analyzer.spans, "spans")
+            for count, found in enumerate(analyzer.operations(system_clock())):
+                progress.tell("judged", count, "operations")
+                report.add(found)
+                if found.subject.tool_class is ToolClass.READ:
+                    continue
+                needs_human |= found.assessment.state is State.NEEDS_HUMAN
+                if as_json:
+                    description = describe(found.subject, found.assessment)
+                    print_json(description | {"arguments_captured": found.arguments_captured})
+    except sqlite3.OperationalError as error:
+        raise BadUsage(f"cannot write scratch data: {error}; point TMPDIR at free space") from None
+
+    if not as_json:
+        report.print()
+    _remark(analyzer, report)
+    if needs_human:
+        raise typer.Exit(FINDINGS)
+
+
+def _remark(analyzer: Analyzer, report: Report) -> None:
+    for cause, (count, first) in analyzer.malformed.items():
+        warn(f"{first}: ignored {count} malformed span(s): {cause}")
+    for producer, count in analyzer.uncaptured.items():
+        say(
+            f"note: the arguments of {count} call(s) were not captured, so no retry among them "
+            f"can be recognised. To capture arguments: {HOW_TO_CAPTURE[producer]}."
+        )
+    if report.is_empty:
+        warn(f"found no tool calls in {analyzer.spans} span(s)")
+
+
+@contextmanager
+def _open(name: str) -> Iterator[tuple[io.BufferedReader, str]]:
+    if name == "-":
+        yield cast(io.BufferedReader, sys.stdin.buffer), "stdin"
+        return
+    try:
+        file = Path(name).open("rb")  # noqa: SIM115  Errors of the block are not this file's.
+    except OSError as error:
+        raise BadTraceFile(f"{name}: {error.strerror}") from None
+    with file:
+        yield file, name
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._next = time.monotonic() + _PROGRESS_INTERVAL
+
+    def tell(self, verb: str, count: int, noun: str) -> None:
+        if time.monotonic() >= self._next:
+            self._next = time.monotonic() + _PROGRESS_INTERVAL
+            say(f"{verb} {count:,} {noun}")

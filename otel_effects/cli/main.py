@@ -1,0 +1,43 @@
+"""The command tree, and the one place where an error becomes a line and an exit code."""
+
+import sys
+
+import typer
+
+from otel_effects.analysis.files import BadTraceFile
+from otel_effects.cli import analyze, demo, ops, reconcile
+from otel_effects.cli.output import BAD_INPUT, BadUsage, say
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.resolution import NotResolved
+from otel_effects.store.errors import StoreError
+
+app = typer.Typer(
+    help="Find out what an agent's tool calls really did.\n\n"
+    "Exit codes: 0 fine; 1 an operation needs a person; 2 bad usage or input.",
+    epilog="Example: otel-effects analyze traces.jsonl",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(epilog="Example: otel-effects demo --keep demo-output")(demo.demo)
+app.command(epilog="Example: otel-effects analyze --config effects.yaml traces/*.jsonl.gz")(
+    analyze.analyze
+)
+app.add_typer(ops.app, name="ops")
+app.command(epilog="Example: otel-effects reconcile --app billing.tools --once")(
+    reconcile.reconcile
+)
+
+
+def main() -> None:
+    try:
+        code = app(sys.argv[1:] or ["--help"], prog_name="otel-effects", standalone_mode=False)
+    except (BadTraceFile, BadUsage, ContractError, NotResolved, StoreError) as error:
+        say(f"error: {error}")
+        code = BAD_INPUT
+    except typer.TyperException as error:
+        message = " ".join(error.format_message().replace("Value error, ", "").split())
+        say(f"error: {message} (see --help)")
+        code = BAD_INPUT
+    sys.exit(code)

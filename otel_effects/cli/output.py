@@ -1,0 +1,101 @@
+"""What all commands share: results on stdout, remarks on stderr, and users' text kept as text."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from otel_effects.core.advice import Assessment
+from otel_effects.core.describe import Subject, timestamp
+from otel_effects.core.verdict import Verdict
+
+FINDINGS = 1
+BAD_INPUT = 2
+SHORT_ID = 12
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        envvar="OTEL_EFFECTS_STORE",
+        metavar="URL",
+        help="The ledger, as sqlite:///PATH. By default, the one in your state folder.",
+    ),
+]
+
+_COLOURS = {
+    Verdict.VERIFIED_APPLIED: "green",
+    Verdict.VERIFIED_NOT_APPLIED: "blue",
+    Verdict.INDETERMINATE: "yellow",
+    Verdict.DUPLICATE_EFFECT: "red",
+    Verdict.FALSE_SUCCESS: "magenta",
+    Verdict.UNSAFE_RETRY: "dark_orange",
+}
+_PIPE_WIDTH = 400  # Wide enough that no row wraps, so that grep finds whole rows.
+
+
+class BadUsage(Exception):
+    """The message is one line that names the cause."""
+
+
+def printable(text: object) -> str:
+    """Control characters from a trace or a ledger must not reach the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(message: str) -> None:
+    sys.stderr.write(printable(message) + "\n")
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def print_json(value: Mapping[str, object]) -> None:
+    sys.stdout.write(json.dumps(value) + "\n")
+
+
+def print_line(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style=style), soft_wrap=True)
+
+
+def print_table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    rows = [list(row) for row in rows]
+    for index, column in enumerate(columns):
+        numeric = any(isinstance(row[index], int) for row in rows)
+        table.add_column(Text(column), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    _console().print(table)
+
+
+OPERATION_COLUMNS = ("operation", "started", "tool", "attempts", "verdict", "reason", "state")
+
+
+def operation_row(subject: Subject, assessment: Assessment) -> tuple[object, ...]:
+    return (
+        subject.id[:SHORT_ID],
+        timestamp(assessment.history.evidence[0].start)[:16] + "Z",
+        subject.tool,
+        len(assessment.history.dispatched),
+        assessment.verdict,
+        assessment.reason,
+        assessment.state,
+    )
+
+
+def _cell(value: object) -> Text:
+    style = _COLOURS[value] if isinstance(value, Verdict) else ""
+    return Text("" if value is None else printable(value), style=style)
+
+
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH, highlight=False)

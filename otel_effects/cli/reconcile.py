@@ -1,0 +1,109 @@
+"""`otel-effects reconcile`: the reconciler as a process of its own."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from opentelemetry import trace
+
+from otel_effects.cli import ops
+from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, say, warn
+from otel_effects.core.advice import State
+from otel_effects.runtime.engine import Engine, using
+from otel_effects.runtime.settings import Settings
+from otel_effects.runtime.tool import declared_tools
+from otel_effects.store.url import open_store
+
+
+def reconcile(
+    app: Annotated[
+        list[str],
+        typer.Option(metavar="MODULE", help="A module that declares tools. May be repeated."),
+    ],
+    once: Annotated[bool, typer.Option("--once", help="Do what is due now, then exit.")] = False,
+    service: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The agents' service name, if not OTEL_SERVICE_NAME."),
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Probe open operations while no agent is running to do it.
+
+    Runs until it is stopped, then lists the operations that need a person.
+    """
+    for module in app:
+        _import(module)
+    if not declared_tools():
+        raise BadUsage(f"{', '.join(app)} declares no tool; name the module that uses @effect")
+    _export_if_configured(service)
+
+    settings = replace(Settings.from_environment(), store_url=store)
+    engine = Engine(
+        open_store(store, create=not once), settings, service=service, background=not once
+    )
+    with closing(engine), using(engine):
+        _say_what_is_out_of_reach(engine)
+        if once:
+            engine.reconciler.drain()
+        else:
+            _serve(engine)
+    ops.list_operations(
+        state=State.NEEDS_HUMAN, service=engine.service, store=store, as_json=as_json
+    )
+
+
+def _import(module: str) -> None:
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        importlib.import_module(module.removesuffix(".py").replace(os.sep, "."))
+    except Exception as error:  # noqa: BLE001  The user's module can fail in any way.
+        raise BadUsage(f"cannot import {module}: {type(error).__name__}: {error}") from None
+
+
+def _export_if_configured(service: str | None) -> None:
+    """Set up the SDK as the standard variables say, unless the application has done so."""
+    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    configured = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    if configured or not any(os.environ.get(name) for name in endpoints):
+        return
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
+        "OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"
+    )
+    transport = "http" if protocol.strip().lower().startswith("http") else "grpc"
+    otlp = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
+    provider = TracerProvider(
+        resource=Resource.create({"service.name": service} if service else {})
+    )
+    provider.add_span_processor(BatchSpanProcessor(otlp.OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+
+
+def _say_what_is_out_of_reach(engine: Engine) -> None:
+    with engine.ledger.store.read() as transaction:
+        awaiting = transaction.awaiting_probes()
+    for service, tool, count in awaiting:
+        if service != engine.service:
+            warn(f"{count} operation(s) of {tool} belong to {service}; pass --service {service}")
+        elif tool not in declared_tools():
+            warn(f"{count} operation(s) of {tool} await a probe, and no --app declares that tool")
+
+
+def _serve(engine: Engine) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    say(f"reconciling {', '.join(sorted(declared_tools()))} for {engine.service}; Ctrl-C stops")
+    engine.start()
+    stop.wait()

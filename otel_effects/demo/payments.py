@@ -1,0 +1,75 @@
+"""A payments API. Charges honour `Idempotency-Key` and can be looked up; refunds do neither."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from otel_effects.demo.script import BY_ORDER, Books, Fault
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, books: Books) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.books = books
+        self.payments: list[dict[str, Any]] = []
+        self.by_key: dict[str, dict[str, Any]] = {}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_GET(self) -> None:
+        (order,) = parse_qs(urlsplit(self.path).query)["order"]
+        if BY_ORDER[order].lookup_down:
+            self._answer(HTTPStatus.SERVICE_UNAVAILABLE, {})
+        else:
+            self._answer(HTTPStatus.OK, [p for p in self.server.payments if p["order"] == order])
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        books = self.server.books
+        fault = books.receive(request["order"])
+        if fault is Fault.DECLINE:
+            self._answer(HTTPStatus.PAYMENT_REQUIRED, {})
+            return
+
+        key = self.headers.get("Idempotency-Key") if self.path == "/charges" else None
+        with books.lock:
+            payment = earlier = self.server.by_key.get(key or "")
+            if payment is None:
+                payment = {**request, "id": f"pay_{len(self.server.payments) + 1}"}
+                self.server.payments.append(payment)
+                books.commit(request["order"])
+                if key:
+                    self.server.by_key[key] = payment
+
+        if fault is Fault.KILL_CALLER:
+            books.kill_caller()
+        elif fault is not Fault.LOSE_RESPONSE:  # Else the connection closes with no answer.
+            self._answer(HTTPStatus.OK, {**payment, "replayed": earlier is not None})
+
+    def _answer(self, status: HTTPStatus, content: object) -> None:
+        body = json.dumps(content).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object, **__: object) -> None:
+        """The demo prints its own account."""
+
+
+@contextmanager
+def serve_payments(books: Books) -> Iterator[int]:
+    """Yields the port."""
+    with _Server(books) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()

@@ -1,0 +1,86 @@
+"""The agent's three tools. `OTEL_EFFECTS_MODE` is all that differs between the two trials."""
+
+import json
+import mailbox
+import os
+import smtplib
+from contextlib import closing
+from email.message import EmailMessage
+from http import HTTPStatus
+from http.client import HTTPConnection
+from typing import Any
+
+from otel_effects import NotApplied, Operation, Probe, current_operation, effect
+
+# Real providers need minutes where these servers need a second.
+SETTLE, DEADLINE, TIMEOUT = "1s", "5s", 5
+
+
+def _payments(method: str, path: str, content: object = None, key: str | None = None) -> Any:
+    port = int(os.environ["DEMO_PAYMENTS_PORT"])
+    with closing(HTTPConnection("127.0.0.1", port, timeout=TIMEOUT)) as connection:
+        headers = {"Idempotency-Key": key} if key else {}
+        connection.request(method, path, json.dumps(content) if content else None, headers)
+        response = connection.getresponse()
+        if response.status == HTTPStatus.PAYMENT_REQUIRED:
+            raise NotApplied("the card was declined")
+        if response.status != HTTPStatus.OK:
+            raise OSError(f"the payments server answered {response.status}")
+        return json.load(response)
+
+
+def find_charges(op: Operation) -> list[str]:
+    charges = _payments("GET", f"/charges?order={op.kept['order']}")
+    return [c["id"] for c in charges if c["metadata"]["effect_operation_id"] == op.id]
+
+
+@effect(
+    "keyed",
+    identity=["order"],
+    keep=["order"],
+    key_window="24h",
+    key_argument="key",
+    settle=SETTLE,
+    deadline=DEADLINE,
+    probe=Probe(find_charges, authority="authoritative"),
+    ref=lambda charge: charge["id"],
+)
+def charge(order: str, amount: int, key: str) -> Any:
+    op = current_operation()
+    request = {"order": order, "amount": amount, "metadata": op.metadata}
+    payment = _payments("POST", "/charges", request, key)
+    if payment["replayed"]:
+        op.replayed(op.hash_of(order=payment["order"], amount=payment["amount"]))
+    return payment
+
+
+@effect("one_shot", identity=["order"], keep=["order"], deadline=DEADLINE)
+def refund(order: str, amount: int) -> Any:
+    return _payments("POST", "/refunds", {"order": order, "amount": amount})
+
+
+def _message_id(op: Operation) -> str:
+    return f"<{op.id}@shop.example>"
+
+
+def find_emails(op: Operation) -> list[str]:
+    inbox = mailbox.Maildir(os.environ["DEMO_MAILDIR"], create=False)
+    return [name for name, message in inbox.items() if message["Message-ID"] == _message_id(op)]
+
+
+@effect(
+    "one_shot",
+    identity=["order"],
+    keep=["order"],
+    settle=SETTLE,
+    deadline=DEADLINE,
+    probe=Probe(find_emails, authority="authoritative"),
+)
+def send_email(order: str, text: str) -> None:
+    message = EmailMessage()
+    message["From"], message["To"] = "agent@shop.example", f"{order}@customers.example"
+    message["Message-ID"] = _message_id(current_operation())
+    message.set_content(text)
+    port = int(os.environ["DEMO_SMTP_PORT"])
+    with closing(smtplib.SMTP("127.0.0.1", port, "localhost", TIMEOUT)) as smtp:
+        smtp.send_message(message)

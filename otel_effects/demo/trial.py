@@ -1,0 +1,111 @@
+"""One trial: fresh servers, the agent until it finishes, and the ledger beside their books."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_effects.core.advice import Assessment, assess
+from otel_effects.core.describe import Subject
+from otel_effects.core.tally import Tally
+from otel_effects.demo.mail import serve_mail
+from otel_effects.demo.payments import serve_payments
+from otel_effects.demo.script import TASKS, Books, Task
+from otel_effects.store.url import open_store
+from otel_effects.telemetry.clock import system_clock
+
+_AGENT_TIMEOUT = 60
+
+
+class DemoFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    task: Task
+    subject: Subject
+    assessment: Assessment
+    effects: int  # As the server counted them.
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    mode: str
+    results: list[Result]
+    tally: Tally
+    claimed: int
+    requests: int
+
+    @property
+    def done_once(self) -> int:
+        return sum(result.effects == 1 for result in self.results)
+
+    @property
+    def duplicates(self) -> int:
+        return sum(max(0, result.effects - 1) for result in self.results)
+
+
+class _Agent:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._process: subprocess.Popen[bytes] | None = None
+        self._killed = False
+
+    def kill(self) -> None:
+        assert self._process is not None
+        self._say(f"  a charge is committed; killing the agent (pid {self._process.pid})")
+        self._killed = True
+        self._process.kill()
+
+    def run_to_the_end(self, arguments: list[Path], environment: dict[str, str]) -> None:
+        command = [sys.executable, "-m", "otel_effects.demo.agent", *map(str, arguments)]
+        while True:
+            self._killed = False
+            with subprocess.Popen(command, env=environment) as self._process:
+                try:
+                    code = self._process.wait(_AGENT_TIMEOUT)
+                except subprocess.TimeoutExpired:
+                    raise DemoFailed("the demo's agent did not finish in time") from None
+                finally:
+                    self._process.kill()
+            if code == 0:
+                return
+            if not self._killed:
+                raise DemoFailed(f"the demo's agent failed with exit code {code}")
+            self._say("  restarting the agent")
+
+
+def run_trial(mode: str, folder: Path, say: Callable[[str], None]) -> Trial:
+    say(f"{mode}: {len(TASKS)} tasks against an SMTP server and a payments server on loopback")
+    store_url = f"sqlite:///{folder / f'{mode}.db'}"
+    maildir, progress = folder / f"{mode}-mail", folder / f"{mode}-progress.txt"
+    progress.touch()
+    agent = _Agent(say)
+    books = Books(agent.kill)
+    with serve_payments(books) as payments_port, serve_mail(books, maildir) as smtp_port:
+        # The user's own OTEL_* settings would send the demo's data to their real systems.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")} | {
+            "OTEL_SERVICE_NAME": "demo-shop",
+            "OTEL_EFFECTS_MODE": mode,
+            "OTEL_EFFECTS_STORE": store_url,
+            "OTEL_EFFECTS_LEASE": "2",
+            "DEMO_PAYMENTS_PORT": str(payments_port),
+            "DEMO_SMTP_PORT": str(smtp_port),
+            "DEMO_MAILDIR": str(maildir),
+        }
+        agent.run_to_the_end([progress, folder / f"{mode}.jsonl"], environment)
+
+    with closing(open_store(store_url, create=False)) as store:
+        records = {record.kept["order"]: record for record in store.records()}
+    results, tally = [], Tally()
+    for task in TASKS:
+        record = records[task.order]
+        assessment = assess(record.evidence, system_clock())
+        tally.add(assessment)
+        results.append(Result(task, record.subject, assessment, books.effects[task.order]))
+    claimed = progress.read_text().splitlines().count("done")
+    return Trial(mode, results, tally, claimed, books.requests.total())
