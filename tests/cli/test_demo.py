@@ -1,0 +1,31 @@
+from otel_effects.core.verdict import Verdict
+from tests.support.cli import cli
+
+
+def test_the_demo_shows_all_six_verdicts_and_agrees_with_the_servers(tmp_path):
+    folder = tmp_path / "demo"
+    finished = cli("demo", "--json", "--keep", folder)
+    results = finished.objects
+    effects = {m: [r["effects"] for r in results if r["mode"] == m] for m in ("observe", "enforce")}
+
+    assert finished.code == 0
+    assert finished.err.count("killing the agent") == 2
+    assert {result["verdict"] for result in results} == set(Verdict)
+    assert (effects["observe"].count(2), max(effects["enforce"])) == (5, 1)
+    assert effects["enforce"].count(1) == 8
+    certain = {
+        "verified_applied": 1,
+        "verified_not_applied": 0,
+        "false_success": 0,
+        "duplicate_effect": 2,
+    }
+    for result in results:
+        assert result["effects"] == certain.get(result["verdict"], result["effects"]), result
+
+    # The killed agent never exported its spans; its successor made up for that.
+    traced = cli("analyze", "--json", folder / "enforce.jsonl").objects
+    enforced = [result for result in results if result["mode"] == "enforce"]
+    assert {op["operation_id"]: op["verdict"] for op in traced} == {
+        op["operation_id"]: op["verdict"] for op in enforced
+    }
+    assert "not empty" in cli("demo", "--keep", folder).complaint

@@ -1,0 +1,114 @@
+"""The real engine, on a real ledger, with its spans in memory."""
+
+import time
+
+import pytest
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from otel_effects import Refused
+from otel_effects.core.advice import assess
+from otel_effects.core.evidence import Ruling
+from otel_effects.runtime.engine import Engine
+from otel_effects.runtime.resolution import resolve
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.sqlite import SqliteStore
+from otel_effects.telemetry.clock import system_clock
+from otel_effects.telemetry.emitter import Emitter
+
+
+class FakeClock:
+    """Each reading is a millisecond later than the last, as no two real ones are equal."""
+
+    def __init__(self, now=1_750_000_000.0):
+        self.now = now
+
+    def __call__(self):
+        self.now = round(self.now + 0.001, 6)
+        return self.now
+
+
+class World:
+    def __init__(self, path, *, live=False, clock=None, service="shop", **settings):
+        self.path = path
+        self.url = f"sqlite:///{path}"
+        self.clock = clock or (system_clock if live else FakeClock())
+        self.exporter = InMemorySpanExporter()
+        resource = Resource({"service.name": service})
+        self.tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self.tracing.add_span_processor(SimpleSpanProcessor(self.exporter))
+        self.store = SqliteStore(path, busy_timeout=5 if live else 0.2)
+        self.engine = Engine(
+            self.store,
+            Settings(store_url=self.url, **settings),
+            emitter=Emitter(self.tracing),
+            clock=self.clock,
+            background=live,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.engine.close(budget=0.5)
+
+    def another_process(self, **options):
+        return World(self.path, clock=self.clock, **options)
+
+    def reconcile(self):
+        self.engine.reconciler.drain()
+
+    def skip(self, seconds):
+        """Time passes while no reconciler runs."""
+        self.clock.now += seconds
+
+    def wait(self, seconds):
+        """Time passes, and the reconciler does each thing when it is due."""
+        until = self.clock.now + seconds
+        while self.clock.now < until:
+            self.reconcile()
+            due = self.engine.reconciler.tick()
+            if due < float("inf") or not self.engine.reconciler._working:
+                self.clock.now = max(self.clock.now, min(due, until))
+        self.reconcile()
+
+    def records(self):
+        self.engine.ledger.catch_up()
+        return list(self.store.records())[::-1]
+
+    def assessments(self):
+        return [assess(record.evidence, self.clock()) for record in self.records()]
+
+    @property
+    def only(self):
+        (assessment,) = self.assessments()
+        return assessment
+
+    @property
+    def verdict(self):
+        return self.only.verdict, self.only.reason
+
+    def resolve(self, ruling):
+        operation_id = self.records()[-1].subject.id
+        return resolve(self.engine.ledger, operation_id, Ruling(ruling), by="on-call")
+
+    def spans(self, kind=None):
+        spans = self.exporter.get_finished_spans()
+        return [span for span in spans if kind in (None, span.attributes.get("effect.kind"))]
+
+
+def refused(call, *args, **kwargs):
+    with pytest.raises(Refused) as caught:
+        call(*args, **kwargs)
+    return caught.value
+
+
+def eventually(condition, timeout=30):
+    """Polls until the condition gives something true. The timeout only ends a hang."""
+    give_up = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "the condition never held"
+        time.sleep(0.02)
+    return result

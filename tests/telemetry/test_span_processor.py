@@ -1,0 +1,173 @@
+import random
+import threading
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import SpanProcessor
+
+from otel_effects import VerdictSpanProcessor, effect, run
+from otel_effects.telemetry.metrics import MAX_TOOLS
+from otel_effects.telemetry.tracker import MAX_EVIDENCE_PER_OPERATION
+from tests.support.evidence import case_attributes, each_case
+from tests.support.world import eventually, refused
+
+ATTEMPT = {
+    "effect.kind": "attempt",
+    "effect.operation.id": "op",
+    "gen_ai.tool.name": "charge",
+    "effect.tool.class": "one_shot",
+    "effect.transport": "no_response",
+    "effect.request.hash": "h1",
+}
+
+
+class Pipeline:
+    def __init__(self, world):
+        self.world = world
+        self.reader = InMemoryMetricReader()
+        meters = MeterProvider([self.reader], shutdown_on_exit=False)
+        self.processor = VerdictSpanProcessor(
+            world.tracing, meters, max_evidence=1500, _clock=world.clock
+        )
+        world.tracing.add_span_processor(self.processor)
+
+    def send(self, attributes, start=0, end=1):
+        base = 1_750_000_000 * 10**9
+        tracer = self.world.tracing.get_tracer("test")
+        span = tracer.start_span("x", attributes=attributes, start_time=base + int(start * 1e9))
+        span.end(base + int(end * 1e9))
+        return span
+
+    def verdicts(self):
+        self.processor.force_flush()
+        return [span.attributes for span in self.world.spans("verdict")]
+
+    def metric(self, name, *labels):
+        self.processor.force_flush()
+        (resource,) = self.reader.get_metrics_data().resource_metrics
+        found = [m for scope in resource.scope_metrics for m in scope.metrics if m.name == name]
+        return {
+            " ".join(point.attributes[label] for label in labels): getattr(point, "value", None)
+            or point.count
+            for metric in found
+            for point in metric.data.data_points
+        }
+
+
+@pytest.fixture
+def pipeline(world):
+    pipeline = Pipeline(world)
+    yield pipeline
+    pipeline.processor.shutdown()
+
+
+@each_case
+def test_worked_case_shuffled_with_each_span_in_its_own_trace(pipeline, case):
+    spans = random.Random(case["name"]).sample(case["spans"], len(case["spans"]))
+    sent = [pipeline.send(case_attributes(case, s), s["start"], s["end"]) for s in spans]
+    last = pipeline.verdicts()[-1]
+    assert (last["effect.verdict"], last["effect.verdict.reason"]) == (
+        case["verdict"],
+        case["reason"],
+    )
+    links = {link.context.span_id for link in pipeline.world.spans("verdict")[-1].links}
+    assert links
+    assert links <= {span.context.span_id for span in sent}
+
+
+def test_verdicts_and_deadlines_come_unasked_and_off_the_callers_thread(pipeline, world):
+    threads = []
+
+    class Watcher(SpanProcessor):
+        def on_end(self, span):
+            if span.attributes["effect.kind"] == "verdict":
+                threads.append(threading.current_thread())
+
+    world.tracing.add_span_processor(Watcher())
+    pipeline.send(ATTEMPT)
+    world.skip(2)
+    eventually(lambda: threads)
+    world.skip(1000)
+    eventually(lambda: len(threads) == 2)
+    assert threading.current_thread() not in threads
+    assert [verdict["effect.next"] for verdict in pipeline.verdicts()] == ["wait", "ask_human"]
+
+
+def test_metrics_show_activity_apart_from_progress(pipeline, world, provider):
+    charge = provider.tool()
+    effect("read", name="lookup")(lambda: None)()
+    provider.fail("drop", "discard")
+    with run("r"):
+        with pytest.raises(TimeoutError):
+            charge("A1")
+        refused(charge, "A1")
+        charge("A2")
+        world.wait(40)
+        charge("A1")
+    world.reconcile()
+
+    assert pipeline.metric("effect.tool.calls", "service", "tool", "class", "transport") == {
+        "shop lookup read ok": 1,
+        "shop charge one_shot no_response": 1,
+        "shop charge one_shot blocked": 1,
+        "shop charge one_shot ok": 2,
+    }
+    assert pipeline.metric("effect.operations", "verdict", "state") == {
+        "verified_applied done": 1,
+        "false_success needs_human": 1,
+    }
+    assert pipeline.metric("effect.refusals", "error") == {"outcome_unknown": 1}
+    assert sum(pipeline.metric("effect.probes", "result").values()) == provider.lookups
+    assert pipeline.metric("effect.verdicts", "verdict")["verified_applied"] == 1
+    assert pipeline.metric("effect.time_to_verdict", "verdict")["false_success"] == 1
+    assert pipeline.metric("effect.oldest_open.age", "state")["needs_human"] > 40
+
+
+def test_a_repeated_record_is_neither_counted_nor_announced_again(pipeline):
+    for transport in ("pending", "no_response", "no_response"):
+        pipeline.send(ATTEMPT | {"effect.evidence.id": "e", "effect.transport": transport})
+        pipeline.verdicts()
+    assert [v["effect.verdict.reason"] for v in pipeline.verdicts()] == [
+        "in_flight",
+        "outcome_unknown",
+    ]
+    assert pipeline.metric("effect.tool.calls", "transport") == {"no_response": 1}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"effect.operation.id": ""},
+        {"effect.transport": "fine"},
+        {"effect.contract.settle": "30s"},
+        {"effect.contract.settle": float("nan")},
+        {"effect.attempt": True},
+        {"effect.kind": "probe"},
+        {"effect.kind": "probe", "effect.probe.authority": "partial", "effect.probe.refs": "x"},
+    ],
+)
+def test_a_malformed_span_is_counted_and_not_judged(pipeline, damage):
+    pipeline.send(ATTEMPT | damage)
+    assert pipeline.verdicts() == []
+    assert pipeline.metric("effect.evidence.dropped", "cause") == {"malformed": 1}
+
+
+def test_memory_and_labels_are_bounded(pipeline):
+    for number in range(2000):
+        pipeline.send(
+            ATTEMPT | {"effect.operation.id": f"{number}", "gen_ai.tool.name": f"t{number}"}
+        )
+    assert sum(pipeline.metric("effect.operations", "tool").values()) == 1500
+    calls = pipeline.metric("effect.tool.calls", "tool")
+    assert (len(calls), calls["_other"]) == (MAX_TOOLS + 1, 2000 - MAX_TOOLS)
+
+
+def test_no_verdict_is_given_on_evidence_that_had_to_be_cut(pipeline):
+    rejected = ATTEMPT | {"effect.transport": "rejected"}
+    with pipeline.processor._judging:
+        for number in range(1, MAX_EVIDENCE_PER_OPERATION + 1):
+            pipeline.send(rejected | {"effect.attempt": number})
+        pipeline.send(ATTEMPT)
+    assert pipeline.verdicts() == []
+    assert pipeline.metric("effect.evidence.dropped", "cause") == {"overflow": 1}
