@@ -1,0 +1,64 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import otel_effects
+from otel_effects.runtime.config import read_contracts
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+
+
+def test_the_readmes_tool_works_as_it_says(live_world, capsys):
+    made = []
+    payments = SimpleNamespace(
+        create=lambda *_, key, metadata: made.append(metadata["effect_operation_id"]),
+        lookup=lambda order, operation: [order for found in made if found == operation],
+    )
+    namespace = {"payments": payments, "__name__": "readme"}
+    exec(samples(PAGES[0], "python")[0], namespace)
+    assert capsys.readouterr().out == "healthy\n"
+    with otel_effects.run("conversation-42"), pytest.raises(otel_effects.Refused):
+        namespace["charge"]("A1", 4200)
+
+
+def test_the_quickstart_can_be_run_twice():
+    for _ in range(2):
+        assert python(ROOT / "examples" / "quickstart.py").stdout.splitlines() == [
+            "timed out; trying again",
+            "refused: already_applied, ref ch_1",
+            "1 charge; the run is healthy",
+        ]
+
+
+def test_the_span_processor_sample_exports_the_last_verdict_at_exit():
+    (setup,) = samples(ROOT / "docs" / "telemetry.md", "python")
+    quickstart = (ROOT / "examples" / "quickstart.py").read_text()
+    assert '"effect.verdict": "verified_applied"' in python("-c", setup + quickstart).stdout
+
+
+def test_the_config_sample_is_valid(tmp_path):
+    (tmp_path / "effects.yaml").write_text(samples(ROOT / "docs" / "commands.md", "yaml")[0])
+    assert len(read_contracts(tmp_path / "effects.yaml")) == 3
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
