@@ -60,6 +60,8 @@ class Analyzer:
 
     def operations(self, now: float) -> Iterator[Analysed]:
         """Call this once, after the last span."""
+        for doubt in self._contracts.doubts():
+            self._warn(doubt)
         for entries in self._spool.evidence():
             subject = entries[0][0]
             for seen, evidence in entries:

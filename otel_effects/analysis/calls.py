@@ -1,15 +1,18 @@
 """Another producer's tool span, reduced to what a verdict needs. Its arguments are not kept."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from otel_effects.core.evidence import Attempt, SpanId, Terms, ToolClass, Transport
 from otel_effects.core.identity import derived_id, intent_id
 from otel_effects.core.spelling import Unspellable
 from otel_effects.runtime.arguments import Arguments, InvalidArguments
-from otel_effects.runtime.contract import Contract, Mode
+from otel_effects.runtime.contract import Contract, undeclared
 from otel_effects.telemetry.foreign import Producer, ToolSpan
 from otel_effects.telemetry.span_data import SpanData
+
+_MAX_NAMES = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,9 +57,20 @@ class Contracts:
     def __init__(self, declared: Mapping[str, Contract], secret: bytes | None) -> None:
         self._declared = declared
         self._secret = secret
+        self._unseen = set(declared)
+        self._undeclared: set[str] = set()
+        self._problems: dict[str, str] = {}
+
+    def doubts(self) -> Iterator[str]:
+        """Where the config does not fit the calls that were seen."""
+        for tool in sorted(self._unseen):
+            for seen in difflib.get_close_matches(tool, self._undeclared, n=1, cutoff=0.8):
+                yield f"the config declares {tool}, which was never called; did you mean {seen}?"
+        for tool, problem in self._problems.items():
+            yield f"only exact repeats of some calls of {tool} can be recognised. {problem}"
 
     def of(self, tool: str) -> Contract:
-        return self._declared.get(tool) or _UNDECLARED.model_copy(update={"name": tool})
+        return self._declared.get(tool) or undeclared(tool)
 
     def reduce(self, span: SpanData, tool_span: ToolSpan) -> SeenCall:
         call = SeenCall(
@@ -70,6 +84,9 @@ class Contracts:
             transport=tool_span.transport,
             call_id=tool_span.call_id,
         )
+        self._unseen.discard(call.tool)
+        if call.tool not in self._declared and len(self._undeclared) < _MAX_NAMES:
+            self._undeclared.add(call.tool)
         if tool_span.arguments is None:
             return call
         contract = self.of(call.tool)
@@ -82,8 +99,9 @@ class Contracts:
             return call
         try:
             identity = derived_id(arguments.identity()) if contract.identity_names else request_hash
-        except (InvalidArguments, Unspellable):
-            identity = request_hash  # An exact repeat can still be recognised.
+        except (InvalidArguments, Unspellable) as error:
+            identity = request_hash
+            self._problems.setdefault(call.tool, str(error))
         return replace(call, request_hash=request_hash, identity=identity, key=key)
 
     def operation_id(self, call: SeenCall) -> str:
@@ -111,6 +129,3 @@ class Contracts:
             key=call.key,
             terms=contract.terms if contract else Terms(),
         )
-
-
-_UNDECLARED = Contract.model_validate({"name": "?", "class": "unknown", "mode": Mode.OBSERVE})

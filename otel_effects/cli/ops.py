@@ -17,6 +17,7 @@ from otel_effects.cli.output import (
     print_json,
     print_line,
     print_table,
+    printable,
     say,
 )
 from otel_effects.core.advice import Assessment, State, assess
@@ -135,7 +136,7 @@ def _records(store: Store, run: str | None) -> Iterator[Record]:
     if run is None:
         return store.records()
     with store.read() as transaction:
-        return iter(transaction.in_run(run))
+        return iter(transaction.in_runs_named(printable(run)))
 
 
 def _find(store: Store, typed: str) -> Record:

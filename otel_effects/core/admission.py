@@ -21,6 +21,7 @@ class Refusal(StrEnum):
     OUTCOME_UNKNOWN = "outcome_unknown"
     INVALID_ARGUMENTS = "invalid_arguments"
     LEDGER_UNAVAILABLE = "ledger_unavailable"
+    MISCONFIGURED = "misconfigured"
 
 
 def refusal_for(call: Attempt, so_far: Assessment) -> Refusal | None:

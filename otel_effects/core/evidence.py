@@ -10,6 +10,8 @@ from enum import StrEnum
 from typing import Literal
 
 DEFAULT_DEADLINE = 15 * 60.0
+# The error type of an attempt whose end was presumed, because its process fell silent.
+LEASE_EXPIRED = "lease_expired"
 
 
 class ToolClass(StrEnum):
@@ -173,9 +175,14 @@ def prevailing(one: Evidence, other: Evidence) -> Evidence:
     return one if one == other else max(one, other, key=_precedence)
 
 
-def _precedence(record: Evidence) -> tuple[bool, bool, float, str]:
-    transport = record.transport if isinstance(record, Attempt) else None
-    return transport is Transport.OK, transport is not Transport.PENDING, record.end, repr(record)
+def _precedence(record: Evidence) -> tuple[bool, bool, bool, float, str]:
+    if not isinstance(record, Attempt):
+        return False, False, True, record.end, repr(record)
+    # An MCP client and its server both record a call, and only one of them may know its contract.
+    declared = record.tool_class is not ToolClass.UNKNOWN
+    # A presumed end gives way to a later sign of life.
+    finished = record.transport is not Transport.PENDING and record.error_type != LEASE_EXPIRED
+    return declared, record.transport is Transport.OK, finished, record.end, repr(record)
 
 
 def merge(evidence: Iterable[Evidence]) -> list[Evidence]:

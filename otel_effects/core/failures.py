@@ -9,7 +9,11 @@ from collections.abc import Iterable
 
 from otel_effects.core.evidence import Transport
 
-_PAUSES = frozenset({"GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred"})
+_PAUSES = {
+    "GraphInterrupt": "langgraph",
+    "ApprovalRequired": "pydantic_ai",
+    "UrlElicitationRequiredError": "mcp",
+}
 _SILENCE = re.compile(
     "time_?d?_?out|deadline|cancel|connect|brokenpipe|networkerror|remoteprotocol|incompleteread"
     "|keyboardinterrupt|systemexit|generatorexit",
@@ -17,9 +21,14 @@ _SILENCE = re.compile(
 )
 
 
-def is_pause(class_name: str) -> bool:
-    """Whether a framework raises this to suspend a run, and not to report a failure."""
-    return class_name.rpartition(".")[2] in _PAUSES
+def is_pause(class_name: str, module: str | None = None) -> bool:
+    """Whether a framework raises this to suspend a run, and not to report a failure.
+
+    A span may give the class without its module. A live exception must be the framework's own.
+    """
+    prefix, _, name = class_name.rpartition(".")
+    package = (module or prefix).partition(".")[0]
+    return name in _PAUSES and package in ("", _PAUSES[name])
 
 
 def failure_transport(class_names: Iterable[str]) -> Transport:

@@ -1,10 +1,12 @@
 """A run's health, from the assessments of its operations."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
+from otel_effects.core.admission import Refusal
 from otel_effects.core.advice import Assessment, State
-from otel_effects.core.evidence import Ruling
+from otel_effects.core.evidence import Attempt, Ruling, Transport
 from otel_effects.core.verdict import Verdict
 
 Health = Literal["healthy", "waiting", "unverified", "unhealthy"]
@@ -14,16 +16,15 @@ _WORST_FIRST: tuple[Health, ...] = ("unhealthy", "waiting", "unverified", "healt
 def run_health(writes: Iterable[tuple[str, Assessment]]) -> Health:
     """`writes` pairs each declared write of the run with the name of its tool."""
     writes = list(writes)
-    last_verified: dict[str, float] = {}
+    verified: defaultdict[str, list[Attempt]] = defaultdict(list)
     for tool, write in writes:
-        if write.verdict is Verdict.VERIFIED_APPLIED and write.history.attempts:
-            last_verified[tool] = max(last_verified.get(tool, 0), write.history.attempts[-1].start)
-
-    healths = (_health(write, last_verified.get(tool)) for tool, write in writes)
+        if write.verdict is Verdict.VERIFIED_APPLIED:
+            verified[tool] += write.history.attempts[-1:]
+    healths = (_health(write, verified[tool]) for tool, write in writes)
     return min(healths, key=_WORST_FIRST.index, default="healthy")
 
 
-def _health(write: Assessment, tool_verified_at: float | None) -> Health:
+def _health(write: Assessment, verified: list[Attempt]) -> Health:
     history = write.history
     if write.ruling is Ruling.CLOSED:
         return "healthy"
@@ -33,8 +34,16 @@ def _health(write: Assessment, tool_verified_at: float | None) -> Health:
         return "waiting"
     turned_down = history.attempts or history.refusals
     if turned_down and not history.live and not history.sightings and not write.ruling:
-        corrected = tool_verified_at is not None and tool_verified_at >= turned_down[-1].start
-        return "healthy" if corrected else "unhealthy"
+        return "healthy" if _was_made_good(turned_down[-1], verified) else "unhealthy"
     if write.verdict is Verdict.VERIFIED_NOT_APPLIED:
         return "unhealthy"
     return "healthy" if write.state is State.DONE else "unverified"
+
+
+def _was_made_good(call: Attempt, verified: list[Attempt]) -> bool:
+    """A faulty request is made good by any later one. A sound one, only by itself."""
+    faulty = call.transport is Transport.REJECTED or call.error_type == Refusal.INVALID_ARGUMENTS
+    return any(
+        later.start >= call.start and (faulty or later.request_hash == call.request_hash)
+        for later in verified
+    )

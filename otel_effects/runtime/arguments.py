@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from otel_effects.core.identity import request_hash
 from otel_effects.core.spelling import Json, Unspellable, canonical, is_credential, spell
-from otel_effects.runtime.contract import Contract
+from otel_effects.runtime.contract import Contract, suggestion
 from otel_effects.telemetry.contain import warn_once
 
 MAX_KEPT_BYTES = 64 * 1024
@@ -61,7 +61,9 @@ class Arguments:
             warn_once(f"{self._contract.name}: {problem}, so a change in it goes unseen. {fix}")
         for name in names:
             if identity[name] in (None, ""):
-                raise InvalidArguments(f"Argument `{name}` names the operation and has no value.")
+                raise InvalidArguments(
+                    f"Argument `{name}` names the operation and has no value.{self._hint(name)}"
+                )
         return identity
 
     def kept(self) -> dict[str, Json]:
@@ -70,17 +72,36 @@ class Arguments:
             raise InvalidArguments(f"The kept arguments are larger than {MAX_KEPT_BYTES} bytes.")
         return kept
 
+    def _hint(self, name: str) -> str:
+        """For a name from a config file, which no signature has checked."""
+        if name in self._values or not self._values:
+            return ""
+        return f" If the contract misspells it: {suggestion(name, self._values)}"
+
     def _spell(self, name: str) -> Json:
         opaque: list[type] = []
+        value = self._values.get(name)
         try:
-            spelled = spell(self._values.get(name), opaque)
+            spelled = spell(value, opaque)
         except Unspellable as error:
             raise InvalidArguments(f"Argument `{name}` cannot be hashed: {error}.") from None
         for kind in opaque:
-            named_as_plumbing = spelled is None and _PLUMBING.search(name)
-            if not named_as_plumbing and not _PLUMBING.search(kind.__name__):
+            if _PLUMBING.search(kind.__name__):
+                continue
+            if spelled is None and _PLUMBING.search(name) and not _is_bare_record(value):
+                warn_once(
+                    f"{self._contract.name}: argument `{name}` is taken for a client and left out "
+                    "of the hash. List it under `ignore` to confirm, or pass it as plain data."
+                )
+            else:
                 self._opaque[name] = kind
         return spelled
+
+
+def _is_bare_record(value: object) -> bool:
+    """An object with fields and no methods is data, even in an argument called `client`."""
+    has_methods = any(not name.startswith("_") for name in dir(type(value)))
+    return bool(getattr(value, "__dict__", None)) and not has_methods
 
 
 def _is_framework_context(kind: type) -> bool:

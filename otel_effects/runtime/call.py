@@ -1,70 +1,250 @@
-"""One call of a tool, from admission to the end of its body.
-
-Nothing that goes wrong in here after dispatch may replace the tool's result or run it again.
-"""
+"""One layer's view of a call: it is admitted, or joins the call that encloses it, and then runs."""
 
 import asyncio
+import inspect
 import os
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
-from dataclasses import replace
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from opentelemetry import context
 
-from otel_effects.core.advice import assess
-from otel_effects.core.evidence import LIVE, Attempt, ToolClass, Transport
+from otel_effects.core.evidence import ToolClass, Transport
 from otel_effects.core.failures import failure_transport, is_pause
+from otel_effects.runtime.chain import INVOCATION, Chain
 from otel_effects.runtime.contract import Contract
+from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.engine import Engine, current_engine
 from otel_effects.runtime.errors import NotApplied
 from otel_effects.runtime.guard import Admission
-from otel_effects.runtime.ledger import Ended
-from otel_effects.runtime.operation import CURRENT, Operation
+from otel_effects.runtime.operation import CURRENT
 from otel_effects.runtime.probe import ref_text
-from otel_effects.runtime.request import Request, prepare
-from otel_effects.runtime.threads import running_loop
+from otel_effects.runtime.request import Request, Setting, prepare
+from otel_effects.runtime.threads import running_loop, spawn
 from otel_effects.runtime.tool import Tool
+from otel_effects.telemetry.attempt_span import AttemptSpan
 from otel_effects.telemetry.contain import contained, warn_once
-from otel_effects.telemetry.emitter import AttemptSpan
+
+# Takes the arguments that the guard fills in.
+Body = Callable[[Mapping[str, object]], Any]
 
 # Set on a `NotApplied` once it has spoken for a call: it says nothing about an enclosing tool.
 _SPENT = "_otel_effects_spent"
 _MAX_CAUSES = 8
 
 
-def begin(tool: Tool, values: Mapping[str, object]) -> "Call":
+@dataclass(slots=True, kw_only=True, eq=False)
+class Call:
+    engine: Engine
+    tool: Tool
+    values: Mapping[str, object]
+    layers: frozenset[str]
+    chain: Chain
+    request: Request
+    closes_chain: bool = False
+    inherited_span: AttemptSpan | None = None
+    dispatch: Dispatch | None = None
+    # The arguments of the inner layer that has taken over the dispatch, and will end it.
+    lent_to: Mapping[str, object] | None = None
+    finished: bool = False
+    _tokens: tuple[Any, ...] = ()
+
+    def run(self, body: Body) -> Any:
+        with self:
+            result = body(self._filled())
+        if inspect.iscoroutine(result):  # An async function behind a sync decorator.
+            rest = self.run_async(lambda _: result)
+            weakref.finalize(rest, self.engine.ledger.chores.append, self._give_up)
+            return rest
+        self._finish(Transport.OK, result=result)
+        return result
+
+    async def run_async(self, body: Callable[[Mapping[str, object]], Awaitable[Any]]) -> Any:
+        with self:
+            result = await body(self._filled())
+        self._finish(Transport.OK, result=result)
+        return result
+
+    def end(self, transport: Transport, error_type: str | None = None) -> None:
+        """Say how the body ended, as when it returns its failure and does not raise it."""
+        if self.lent_to is None and self.dispatch:
+            self.dispatch.end(transport, error_type)
+
+    def _filled(self) -> Mapping[str, object]:
+        contract = self.tool.contract
+        if contract.enforced and contract.key_argument and self.dispatch:
+            return {contract.key_argument: self.dispatch.operation.idempotency_key}
+        return {}
+
+    # Not made with `contextmanager`, which writes to the exceptions that pass through it.
+    def __enter__(self) -> None:
+        assert self.dispatch is not None
+        self._tokens = (
+            ACTIVE.set(self),
+            CURRENT.set(self.dispatch.operation),
+            context.attach(self.dispatch.span.as_current()),
+        )
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        active, operation, span = self._tokens
+        self._tokens = ()
+        context.detach(span)
+        with contained("leaving a tool"):
+            CURRENT.reset(operation)
+            ACTIVE.reset(active)
+        if error is not None:
+            self._finish(transport_of(error, self.tool.contract), type(error).__qualname__)
+
+    def _give_up(self) -> None:
+        if not self.finished:
+            self._finish(Transport.NO_RESPONSE, "NeverAwaited")
+
+    def _finish(
+        self, transport: Transport, error_type: str | None = None, result: object = None
+    ) -> None:
+        self.finished = True
+        self.end(transport, error_type)
+        last = self.chain.last if self.lent_to is not None else self.dispatch
+        if transport is Transport.OK and last and last.attempt.transport is Transport.OK:
+            self._read_ref(last, result)
+        if self.closes_chain:
+            self.chain.close(delivered=transport is Transport.OK)
+        elif self.chain.closed:
+            self.chain.commit_ended()
+
+    def _read_ref(self, dispatch: Dispatch, result: object) -> None:
+        contract = self.tool.contract
+        # Layers that share a contract return different things. Its reader gets the outermost's.
+        outer = ACTIVE.get()
+        shared = outer and outer.chain is self.chain and outer.tool is self.tool
+        if contract.ref and not shared and dispatch.attempt.ref is None:
+            with contained(f"reading the ref from the result of {contract.name}"):
+                if (found := contract.ref(result)) is not None:
+                    dispatch.attempt = replace(dispatch.attempt, ref=ref_text(found))
+
+    def _admitted(self, admission: Admission) -> None:
+        contract = self.request.tool.contract
+        span = self.inherited_span or AttemptSpan(
+            self.engine.emitter,
+            contract.name,
+            admission.attempt.start,
+            is_write=contract.tool_class is not ToolClass.READ,
+            host=self.chain.take_host(),
+        )
+        self.dispatch = Dispatch(self.engine, self.request, admission, span)
+        self.chain.add(self.dispatch)
+
+    def _unless_refused(self) -> "Call":
+        if self.dispatch and (refusal := self.dispatch.refusal):
+            self._finish(Transport.BLOCKED)
+            raise refusal
+        return self
+
+    def _is_continued_by(self, tool: Tool, values: Mapping[str, object], layer: str) -> bool:
+        """Whether an inner layer is seeing this same call, and not one that this tool makes."""
+        if self.finished or layer in self.layers:
+            return False
+        ours, theirs = self.tool.contract.name, tool.contract.name
+        if self.lent_to is not None and not _equal(self.lent_to, values):
+            return False
+        # Frameworks put a server's name in front of its tools' names.
+        return ours == theirs or (ours.endswith(f"_{theirs}") and _equal(self.values, values))
+
+
+ACTIVE: ContextVar[Call | None] = ContextVar("otel_effects.call", default=None)
+
+
+def begin(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
     """Admit a call, or raise `Refused`."""
-    engine, request = _prepare(tool, values)
-    return Call(engine, request, _admit(engine, request)).admitted()
+    call = _place(tool, values, layer)
+    if call.dispatch is None:
+        outcome = _decide(call, probed=False)
+        if isinstance(outcome, str):
+            call.engine.prober.look_now(outcome, call.request.tool)
+            outcome = _decide(call, probed=True)
+        assert isinstance(outcome, Admission)
+        call._admitted(outcome)
+    return call._unless_refused()
 
 
-async def begin_async(tool: Tool, values: Mapping[str, object]) -> "Call":
+async def begin_async(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
     """As `begin`, with the waits for the disk and for a probe kept off the event loop."""
-    engine, request = _prepare(tool, values)
+    call = _place(tool, values, layer)
     tool.loop = running_loop()
+    if call.dispatch is None:
+        outcome = await _decide_off_loop(call, probed=False)
+        if isinstance(outcome, str):
+            look = partial(call.engine.prober.look_now, outcome, call.request.tool)
+            with contained("probing before a retry"):
+                # Not in the executor, where a slow probe would hold up other tools' receipts.
+                await asyncio.wrap_future(spawn(look)) if tool.loop else look()
+            outcome = await _decide_off_loop(call, probed=True)
+        assert isinstance(outcome, Admission)
+        call._admitted(outcome)
+    return call._unless_refused()
+
+
+async def _decide_off_loop(call: Call, *, probed: bool) -> Admission | str:
     future = None
-    if tool.loop and tool.contract.tool_class is not ToolClass.READ:
+    if running_loop() and call.request.tool.contract.tool_class is not ToolClass.READ:
         with contained("handing a call to a thread"):
-            future = engine.executor.submit(_admit, engine, request)
+            future = call.engine.executor.submit(_decide, call, probed=probed)
     if future is None:
-        return Call(engine, request, _admit(engine, request)).admitted()
+        return _decide(call, probed=probed)
     try:
-        admission = await asyncio.wrap_future(future)
+        return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
-        future.add_done_callback(partial(_abandon, engine, request))
+        call.chain.take_host()
+        future.add_done_callback(partial(_abandon, call))
         raise
-    return Call(engine, request, admission).admitted()
 
 
-def _prepare(tool: Tool, values: Mapping[str, object]) -> tuple[Engine, Request]:
-    engine = current_engine()
-    return engine, prepare(tool, values, engine.service, engine.settings.hash_key)
+def _place(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
+    """Find the call's place among those that enclose it. It has a dispatch if it joined one."""
+    engine, outer, invocation = current_engine(), ACTIVE.get(), INVOCATION.get()
+    setting = invocation.setting if invocation else Setting()
+    if invocation and invocation.awaits(tool):
+        invocation.begun = True
+    else:
+        # A tool that another tool calls is in the same run, and is another call.
+        invocation, setting = None, replace(setting, call_id=None, upstream=None)
+    request = partial(
+        prepare, tool, values, service=engine.service, secret=engine.settings.hash_key
+    )
+    new = partial(Call, engine=engine, tool=tool, values=values)
+
+    if outer is None or not outer._is_continued_by(tool, values, layer):
+        chain = invocation.chain if invocation else Chain()
+        layers = frozenset([layer])
+        return new(
+            layers=layers, chain=chain, request=request(setting), closes_chain=not invocation
+        )
+
+    if invocation:
+        invocation.chain = outer.chain
+    call = new(layers=outer.layers | {layer}, chain=outer.chain, request=outer.request)
+    first, outer.lent_to = outer.lent_to is None, values
+    if tool.strictness > outer.request.tool.strictness:
+        known = outer.request
+        call.request = outer.request = request(
+            replace(setting, call_id=known.call_id, upstream=known.upstream)
+        )
+        if first and outer.dispatch:
+            outer.chain.withdraw(outer.dispatch)
+            call.inherited_span = outer.dispatch.span
+    elif first:
+        call.dispatch = outer.dispatch
+    else:
+        outer.chain.commit_ended()  # A retry inside the outer call. The guard must see the first.
+    return call
 
 
-def _admit(engine: Engine, request: Request) -> Admission:
-    contract = request.tool.contract
+def _decide(call: Call, *, probed: bool) -> Admission | str:
+    engine, contract = call.engine, call.request.tool.contract
     if contract.tool_class is not ToolClass.READ:
         with contained("starting the background threads"):
             engine.start()
@@ -74,120 +254,27 @@ def _admit(engine: Engine, request: Request) -> Admission:
             "the ledger is a file inside this pod, so it protects neither other replicas nor a "
             "replacement pod; set OTEL_EFFECTS_STORE"
         )
-    return engine.guard.admit(request)
+    return engine.guard.admit(call.request, probed=probed)
 
 
-def _abandon(engine: Engine, request: Request, admitted: Future[Admission]) -> None:
+def _abandon(call: Call, decided: Future[Admission | str]) -> None:
     """The caller was cancelled while its receipt was being written. The body never began."""
-    if not admitted.cancelled():
-        call = Call(engine, request, admitted.result())
-        call.end(Transport.NOT_SENT, error_type=asyncio.CancelledError.__name__)
+    if not decided.cancelled() and isinstance(admission := decided.result(), Admission):
+        call._admitted(admission)
+        call._finish(Transport.NOT_SENT, asyncio.CancelledError.__name__)
 
 
-class Call:
-    def __init__(self, engine: Engine, request: Request, admission: Admission) -> None:
-        self._engine = engine
-        self._request = request
-        self._admission = admission
-        self._contract = request.tool.contract
-        self._span = AttemptSpan(engine.emitter, self._contract.name, admission.attempt.start)
-        self._pid = os.getpid()
-        self.operation = Operation(
-            replace(admission.record, kept=request.kept),
-            request.request_hash,
-            admission.key,
-            partial(request.tool.hash_of, secret=engine.settings.hash_key),
-        )
-
-    def admitted(self) -> "Call":
-        if refusal := self._admission.refusal:
-            self.end(Transport.BLOCKED)
-            raise refusal
-        if self._contract.probe or self._contract.outcome:
-            self._engine.prober.remember(self.operation.id, self._request.tool)
-        return self
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """The block in which the body runs. If it raises, the attempt ends with that."""
-        operation = CURRENT.set(self.operation)
-        span = context.attach(self._span.as_current())
-        try:
-            try:
-                yield
-            finally:
-                context.detach(span)
-                with contained("leaving a tool"):
-                    CURRENT.reset(operation)
-        except BaseException as error:
-            self.end(_transport_of(error, self._contract), error_type=type(error).__qualname__)
-            raise
-
-    def succeed(self, result: object) -> None:
-        ref = None
-        if self._contract.ref:
-            with contained(f"reading the ref from the result of {self._contract.name}"):
-                found = self._contract.ref(result)
-                ref = None if found is None else ref_text(found)
-        self.end(Transport.OK, ref=ref)
-
-    def end(
-        self, transport: Transport, *, error_type: str | None = None, ref: str | None = None
-    ) -> None:
-        if os.getpid() != self._pid:
-            return  # The body forked. The attempt is the parent's to end.
-        admission, engine = self._admission, self._engine
-        attempt, retryable = admission.attempt, True
-        if admission.refusal:
-            retryable = admission.refusal.retryable
-        else:
-            attempt = self._ended(transport, error_type, ref)
-        if not admission.refusal and attempt.tool_class is not ToolClass.READ:
-            with contained("recording the end of a call"):
-                self._record(attempt)
-                retryable = assess([*admission.record.evidence, attempt], attempt.end).retryable
-        self._span.end(admission.record.subject, attempt, retryable=retryable)
-        if self._contract.probe:
-            engine.wake()
-
-    def _ended(self, transport: Transport, error_type: str | None, ref: str | None) -> Attempt:
-        receipt, operation = self._admission.attempt, self.operation
-        key = self._request.given_key or receipt.key
-        if receipt.tool_class is ToolClass.KEYED and not self._request.given_key:
-            # A request that may have gone out without the key is not protected by it.
-            unprotected = transport in LIVE and not operation._key_taken
-            key = None if unprotected else self._admission.key
-        return replace(
-            receipt,
-            end=max(receipt.start, self._engine.clock()),
-            span=self._span.id or receipt.span,
-            transport=transport,
-            key=key,
-            number=None if transport is Transport.PAUSED else receipt.number,
-            ref=ref,
-            receipt_hash=operation._receipt_hash if transport is Transport.OK else None,
-            error_type=None if transport is Transport.PAUSED else error_type,
-        )
-
-    def _record(self, attempt: Attempt) -> None:
-        engine = self._engine
-        received = attempt.transport is Transport.OK
-        engine.ledger.defer(Ended(self._admission.record, attempt, self._request.run_id, received))
-        if not self._contract.enforced and not engine.guard.observing:
-            return  # The heartbeat writes the backlog once the ledger is back.
-        write = partial(engine.quietly, engine.ledger.catch_up)
-        if running_loop():
-            # Not awaited: a cancellation that arrived during the wait would lose the result.
-            engine.executor.submit(write)
-        else:
-            write()
+def _equal(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
+    with contained("comparing arguments"):
+        return dict(one) == dict(other)
+    return False
 
 
-def _transport_of(error: BaseException, contract: Contract) -> Transport:
-    if any(is_pause(kind.__name__) for kind in type(error).__mro__):
+def transport_of(error: BaseException, contract: Contract) -> Transport:
+    if any(is_pause(kind.__name__, kind.__module__) for kind in type(error).__mro__):
         return Transport.PAUSED
     if isinstance(error, NotApplied) and not getattr(error, _SPENT, False):
-        setattr(error, _SPENT, True)
+        vars(error)[_SPENT] = True
         return Transport.REJECTED
     if isinstance(error, contract.rejects):
         return Transport.REJECTED

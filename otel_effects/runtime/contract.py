@@ -140,6 +140,13 @@ def declare(options: Mapping[str, object], default_mode: Mode) -> Contract:
     return contract
 
 
+def undeclared(name: str, *, read_only: bool = False) -> Contract:
+    tool_class = ToolClass.READ if read_only else ToolClass.UNKNOWN
+    return Contract.model_validate(
+        {"name": name[:MAX_NAME] or "?", "class": tool_class, "mode": Mode.OBSERVE}
+    )
+
+
 def _explain(detail: Mapping[str, Any], *, from_environment: bool) -> str:
     option = detail["loc"][0]
     if detail["type"] in ("extra_forbidden", "invalid_key"):

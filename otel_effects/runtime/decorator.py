@@ -5,15 +5,16 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
-from otel_effects.runtime.call import Call, begin, begin_async
+from otel_effects.runtime.call import begin, begin_async
 from otel_effects.runtime.contract import Mode, declare
 from otel_effects.runtime.durations import Duration
 from otel_effects.runtime.errors import ContractError
 from otel_effects.runtime.operation import Operation
 from otel_effects.runtime.probe import Probe, Ref
-from otel_effects.runtime.signature import Binder
-from otel_effects.runtime.tool import Tool, register
+from otel_effects.runtime.signature import Binder, is_async
+from otel_effects.runtime.tool import MARK, Tool, register
 
+_LAYER = "effect"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -124,40 +125,19 @@ def _guarded(function: Callable[..., Any], tool: Tool, binder: Binder) -> Callab
                 raise TypeError(f"{contract.name}() {error}") from None
             return None  # The function raises its own TypeError, as it would without us.
 
-    def invoke(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if filled:
-            key = call.operation.idempotency_key
-            args, kwargs = binder.with_argument(args, kwargs, filled, key)
-        return function(*args, **kwargs)
-
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if (values := bind(args, kwargs)) is None:
             return function(*args, **kwargs)
-        call = begin(tool, values)
-        with call.running():
-            result = invoke(call, args, kwargs)
-        if inspect.iscoroutine(result):  # An async function behind a sync decorator.
-            return _finish(call, result)
-        call.succeed(result)
-        return result
+        return begin(tool, values, _LAYER).run(binder.body(args, kwargs))
 
     @functools.wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         if (values := bind(args, kwargs)) is None:
             return await function(*args, **kwargs)
-        call = await begin_async(tool, values)
-        with call.running():
-            result = await invoke(call, args, kwargs)
-        call.succeed(result)
-        return result
+        call = await begin_async(tool, values, _LAYER)
+        return await call.run_async(binder.body(args, kwargs))
 
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    return guarded_async if is_async else guarded
-
-
-async def _finish(call: Call, body: Awaitable[object]) -> object:
-    with call.running():
-        result = await body
-    call.succeed(result)
-    return result
+    wrapper = guarded_async if is_async(function) else guarded
+    setattr(wrapper, MARK, tool)
+    return wrapper

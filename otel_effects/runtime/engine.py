@@ -14,6 +14,7 @@ from otel_effects.runtime.ledger import Ledger
 from otel_effects.runtime.prober import Prober
 from otel_effects.runtime.reconciler import Reconciler
 from otel_effects.runtime.settings import Settings
+from otel_effects.runtime.threads import RESERVE, reserve_threads
 from otel_effects.store.base import Store, UnusableStore
 from otel_effects.store.errors import StoreError
 from otel_effects.store.url import open_store
@@ -26,6 +27,10 @@ EXIT_BUDGET = 5.0
 _LONGEST_SLEEP = 1.0  # Other processes change the ledger without telling us.
 _SHORTEST_SLEEP = 0.01
 _ADMISSION_THREADS = 32
+
+
+# The process's own engine emits here. It outlives a fork, and with it an injected provider.
+EMITTER = Emitter()
 
 
 class Engine:
@@ -50,7 +55,7 @@ class Engine:
                 self.service = self.emitter.service_name()
         self.ledger = Ledger(store, settings, clock, self.emitter)
         self.prober = Prober(self.ledger)
-        self.guard = Guard(self.ledger, self.prober)
+        self.guard = Guard(self.ledger)
         self._wake = threading.Event()
         self.wake = self._wake.set
         self.reconciler = Reconciler(
@@ -68,10 +73,10 @@ class Engine:
         """A wrong setting makes the ledger unavailable, with that as the cause."""
         try:
             settings = Settings.from_environment()
-            return cls(open_store(settings.store_url), settings)
-        except (ContractError, StoreError) as error:
+            return cls(open_store(settings.store_url), settings, emitter=EMITTER)
+        except (ContractError, StoreError, OSError, RuntimeError) as error:
             key = os.fsencode(os.environ.get("OTEL_EFFECTS_HASH_KEY", "")) or None
-            return cls(UnusableStore(str(error)), Settings(hash_key=key))
+            return cls(UnusableStore(str(error)), Settings(hash_key=key), emitter=EMITTER)
 
     def start(self) -> None:
         """Start the heartbeat and the reconciler, once. Raises if there is no thread to be had."""
@@ -81,6 +86,7 @@ class Engine:
             if not self._started:
                 for name, loop in (("heartbeat", self._beat), ("reconciler", self._reconcile)):
                     threading.Thread(target=loop, name=f"otel-effects-{name}", daemon=True).start()
+                reserve_threads()
                 atexit.register(self.close)
                 self._started = True
 
@@ -93,7 +99,7 @@ class Engine:
         self.wake()
         self.executor.shutdown(wait=False)
         if self._started:
-            self.quietly(lambda: self.reconciler.drain(budget))
+            self.quietly(lambda: self.reconciler.drain(budget, workers=RESERVE // 3))
             self.emitter.flush()
             self.quietly(self._sign_off)
         self.ledger.store.close()

@@ -4,7 +4,8 @@ delay it."""
 from contextlib import suppress
 from dataclasses import replace
 
-from otel_effects.runtime.ledger import Ledger
+from otel_effects.core.evidence import LEASE_EXPIRED, Attempt, Transport
+from otel_effects.runtime.ledger import Edit, Ledger
 from otel_effects.store.errors import UnreadableRecord
 
 BEATS_PER_LEASE = 4
@@ -15,16 +16,21 @@ def beat(ledger: Ledger, service: str) -> None:
     assert ledger.writer is not None
     with ledger.edit(emit=False) as edit:
         edit.transaction.renew_writer(ledger.writer, service, edit.now, lease)
-        running = ledger.running.copy()
-        for operation_id in set(running.values()):
+        for evidence_id, operation_id in ledger.running.copy().items():
             with suppress(UnreadableRecord):
-                record = edit.transaction.get(operation_id)
-                if record is None:
-                    continue
-                for attempt in record.pending:
-                    if attempt.id in running:
-                        alive = replace(attempt, end=max(attempt.end, edit.now))
-                        record.add(alive)
-                        if alive.end - alive.start >= lease / BEATS_PER_LEASE:
-                            edit.spans.append((record.subject, alive, False))
-                edit.save(record)
+                _renew(edit, operation_id, evidence_id, lease)
+
+
+def _renew(edit: Edit, operation_id: str, evidence_id: str, lease: float) -> None:
+    record = edit.transaction.get(operation_id)
+    attempt = record and next((r for r in record.evidence if r.id == evidence_id), None)
+    if record is None or not isinstance(attempt, Attempt):
+        return
+    # If we stalled and were given up for dead, say that the body is still running after all.
+    if attempt.transport is Transport.PENDING or attempt.error_type == LEASE_EXPIRED:
+        end = max(attempt.end, edit.now)
+        alive = replace(attempt, transport=Transport.PENDING, error_type=None, end=end)
+        record.add(alive)
+        edit.save(record)
+        if alive.end - alive.start >= lease / BEATS_PER_LEASE:
+            edit.spans.append((record.subject, alive, False))

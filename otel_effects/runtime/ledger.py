@@ -1,25 +1,24 @@
 """The store as one process uses it: each change is judged, saved, and then emitted as a span."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import IGNORED, Attempt, Evidence, Transport
+from otel_effects.core.evidence import IGNORED, LEASE_EXPIRED, Attempt, Evidence, Transport
 from otel_effects.runtime.request import random_id
 from otel_effects.runtime.settings import Settings
 from otel_effects.store.base import Store
 from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.record import Record
-from otel_effects.store.transaction import Transaction
+from otel_effects.store.transaction import RunKey, Transaction
 from otel_effects.telemetry.clock import Clock
 from otel_effects.telemetry.contain import warn_once
 from otel_effects.telemetry.emitter import Emitter
 
 MAX_BACKLOG = 10_000
-LEASE_EXPIRED = "lease_expired"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,8 +27,9 @@ class Ended:
 
     record: Record  # Stands in if the ledger never got the receipt.
     attempt: Attempt
-    run_id: str | None
+    runs: tuple[RunKey, ...]
     received: bool = False
+    withdrawn: bool = False  # Another layer answers for the call, so the receipt is void.
 
 
 class Ledger:
@@ -45,19 +45,17 @@ class Ledger:
         # Evidence id to operation id, for the attempts that this process must keep alive.
         self.running: dict[str, str] = {}
         self._emitter = emitter
-        self._backlog: dict[str, Ended] = {}
+        self._backlog: dict[Ended, None] = {}  # An ordered set.
+        # Work handed over by finalizers, which may run under any lock and so can take none.
+        self.chores: deque[Callable[[], None]] = deque()
         self._outbox: deque[tuple[Subject, Evidence, bool]] = deque(maxlen=MAX_BACKLOG)
-
-    @property
-    def has_backlog(self) -> bool:
-        return bool(self._backlog)
 
     def defer(self, ended: Ended) -> None:
         """The next transaction writes this first, so the process never contradicts itself."""
         if len(self._backlog) >= MAX_BACKLOG and ended.attempt.id not in self.running:
             warn_once(f"the ledger is {MAX_BACKLOG} calls behind; later ones are only in spans")
             return
-        self._backlog[ended.attempt.id] = ended
+        self._backlog[ended] = None
 
     @contextmanager
     def edit(self, *, durable: bool = False, emit: bool = True) -> Iterator["Edit"]:
@@ -65,14 +63,13 @@ class Ledger:
         with self.store.write(durable=durable) as transaction:
             edit = Edit(self, transaction)
             backlog = self._backlog.copy()
-            for ended in backlog.values():
+            for ended in backlog:
                 with suppress(UnreadableRecord):
                     edit.record_end(ended)
             yield edit
-        for evidence_id, ended in backlog.items():
-            if self._backlog.get(evidence_id) is ended:
-                self._backlog.pop(evidence_id, None)
-            self.running.pop(evidence_id, None)
+        for ended in backlog:
+            self._backlog.pop(ended, None)
+            self.running.pop(ended.attempt.id, None)
         self._outbox.extend(edit.spans)
         if emit:
             self.emit()
@@ -85,8 +82,8 @@ class Ledger:
     def emit(self) -> None:
         with suppress(IndexError):
             while self._emitter:
-                subject, evidence, copy = self._outbox.popleft()
-                self._emitter.evidence(subject, evidence, copy=copy)
+                subject, evidence, again = self._outbox.popleft()
+                self._emitter.evidence(subject, evidence, again=again)
 
 
 class Edit:
@@ -134,15 +131,28 @@ class Edit:
     def record_end(self, ended: Ended) -> None:
         attempt = ended.attempt
         record = self.transaction.get(ended.record.subject.id)
+        if ended.withdrawn:
+            if record:
+                self._withdraw(record, attempt)
+            return
         if record is None:
-            record = replace(ended.record, intent=None, writer=self._ledger.writer)
+            record = replace(ended.record, writer=self._ledger.writer)
+        if attempt.transport is Transport.ERROR and _was_rejected(record, attempt):
+            return  # An MCP server on this ledger knows what the error that we saw meant.
         if attempt.transport not in IGNORED:
             self.take_over(record)
         record.add(attempt)
         record.received = record.received or ended.received
         self.save(record)
-        if ended.run_id is not None and attempt.id not in self._ledger.running:
-            self.transaction.join_run(record.subject.id, ended.run_id)
+        if attempt.id not in self._ledger.running:
+            self.transaction.join_runs(record.subject.id, ended.runs)
+
+    def _withdraw(self, record: Record, attempt: Attempt) -> None:
+        record.evidence = [known for known in record.evidence if known.id != attempt.id]
+        if record.evidence:
+            self.save(record)
+        else:
+            self.transaction.delete(record.subject.id)
 
     def _expire_leases(self, record: Record | None) -> Record | None:
         if record is None:
@@ -156,3 +166,11 @@ class Edit:
                 )
                 self.add(record, lost)
         return record
+
+
+def _was_rejected(record: Record, attempt: Attempt) -> bool:
+    return any(
+        isinstance(known, Attempt)
+        and (known.id, known.transport) == (attempt.id, Transport.REJECTED)
+        for known in record.evidence
+    )

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -20,7 +21,7 @@ from otel_effects.runtime.probe import Match, ref_text
 from otel_effects.runtime.threads import blocking, resolve, spawn
 from otel_effects.runtime.tool import Tool, declared_tools
 from otel_effects.store.record import Record
-from otel_effects.telemetry.contain import warn_once
+from otel_effects.telemetry.contain import contained, warn_once
 
 _Result = TypeVar("_Result")
 
@@ -28,6 +29,7 @@ MIN_PROBE_INTERVAL = 1.0  # However fast an agent retries, the provider is asked
 OUTCOME_TIMEOUT = 30.0
 MAX_REFS = 20
 _WAIT_FOR_OTHER_WORKER = 2.0
+_LONGEST_LOOK = 5.0
 _MAX_HUNG_PER_TOOL = 16
 _MAX_REMEMBERED_TOOLS = 10_000
 
@@ -59,11 +61,18 @@ class Prober:
         return self._dispatched_by.get(subject.id) or declared_tools().get(subject.tool)
 
     def look_now(self, operation_id: str, tool: Tool) -> None:
-        """Probe ahead of the schedule, or briefly wait for the worker that is at it."""
+        """Probe ahead of the schedule, or wait for the worker that is at it. Does not raise.
+
+        A slow probe goes on in the background, and a later call will see what it found.
+        """
         give_up = time.monotonic() + _WAIT_FOR_OTHER_WORKER
-        with blocking():
+
+        def look() -> None:
             while not self.check(operation_id, tool, eager=True) and time.monotonic() < give_up:
                 time.sleep(0.05)
+
+        with blocking(), contained("probing before a retry"):
+            futures.wait([spawn(look)], _LONGEST_LOOK)
 
     def check(self, operation_id: str, tool: Tool | None = None, *, eager: bool = False) -> bool:
         """Run the probe or the outcome check that is due. False if another worker has it."""
@@ -87,6 +96,8 @@ class Prober:
 
         operation = self._operation(record, so_far.history, tool)
         found = self._probe(tool, operation) if probing else self._check_outcome(tool, operation)
+        if isinstance(found, Reading) and record.own_hash and found.request_hash == record.own_hash:
+            found = replace(found, request_hash=operation.request_hash)
         with self._ledger.edit() as edit:
             if record := edit.get(operation_id):
                 record.claimed_until = 0.0

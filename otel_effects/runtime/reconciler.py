@@ -42,20 +42,22 @@ class Reconciler:
         self._damaged: set[str] = set()
         self._prune_at = 0.0
 
-    def tick(self) -> float:
+    def tick(self, workers: int = WORKERS) -> float:
         """Start what is due. Returns when more will be, as far as the ledger knows."""
         with self._lock:
+            while self._ledger.chores:
+                self._ledger.chores.popleft()()
             self._ledger.catch_up()
             self._ledger.emit()
             self._recover()
             self._prune()
-            return min(self._review(), self._start_checks())
+            return min(self._review(), self._start_checks(workers))
 
-    def drain(self, timeout: float | None = None) -> None:
+    def drain(self, timeout: float | None = None, workers: int = WORKERS) -> None:
         """Work until nothing is due or under way, or the time is up."""
         give_up = math.inf if timeout is None else time.monotonic() + timeout
         while (left := give_up - time.monotonic()) > 0:
-            next_due = self.tick()
+            next_due = self.tick(workers)
             if working := list(self._working.values()):
                 futures.wait(working, min(left, 1.0), futures.FIRST_COMPLETED)
             elif next_due > self._ledger.clock():
@@ -93,7 +95,7 @@ class Reconciler:
             self._emitter.flush()  # A full export queue would drop the application's own spans.
         return next_due
 
-    def _start_checks(self) -> float:
+    def _start_checks(self, workers: int) -> float:
         for operation_id, future in list(self._working.items()):
             if future.done():
                 del self._working[operation_id]
@@ -104,7 +106,7 @@ class Reconciler:
             rows = transaction.next_probes(self._service, tools, limit)
         due, next_due = self._split(rows)
         for operation_id in due:
-            if len(self._working) < WORKERS and operation_id not in self._working:
+            if len(self._working) < workers and operation_id not in self._working:
                 future = self._working[operation_id] = spawn(partial(self._check, operation_id))
                 future.add_done_callback(lambda _: self._on_progress())
         # Each worker reports when it is done, so there is no need to come back sooner for those.

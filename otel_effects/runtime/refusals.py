@@ -64,6 +64,19 @@ def refusal(
     )
 
 
+def unanswered(request: Request, operation_id: str, so_far: Assessment, now: float) -> Refused:
+    """What a model is told in place of a bare timeout, which it would take for a failure."""
+    tool = request.tool.contract.name
+    check = [CHECK_OPERATION] if CHECK_OPERATION in request.agent_tools else []
+    refuse = partial(_refused, Refusal.OUTCOME_UNKNOWN, operation_id)
+    message = f"{tool} did not answer in time, and may have taken effect."
+    if so_far.retryable:
+        message += " It is safe to call it again with exactly the same arguments."
+        return refuse(message, [*check, tool], retryable=True)
+    message += " Do not repeat it, and do not report it as done or as failed."
+    return refuse(message, check, retry_after=_until_known(request, so_far, now))
+
+
 def invalid_arguments(request: Request, operation_id: str) -> Refused:
     message = f"{request.problem} Nothing was sent."
     return _refused(Refusal.INVALID_ARGUMENTS, operation_id, message, [request.tool.contract.name])

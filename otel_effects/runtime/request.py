@@ -13,7 +13,9 @@ from otel_effects.core.identity import ID_LENGTH, intent_id
 from otel_effects.core.spelling import Json, Unspellable
 from otel_effects.runtime.arguments import Arguments, InvalidArguments
 from otel_effects.runtime.tool import Tool
+from otel_effects.runtime.upstream import Upstream
 from otel_effects.store.record import Record
+from otel_effects.store.transaction import RunKey
 from otel_effects.telemetry.contain import contained
 from otel_effects.telemetry.emitter import span_id
 
@@ -31,6 +33,7 @@ class RunScope:
     id: str
     tenant: str | None = None
     tools: frozenset[str] = frozenset()
+    enclosing: tuple[RunKey, ...] = ()
 
 
 CURRENT_RUN: ContextVar[RunScope | None] = ContextVar("otel_effects.run", default=None)
@@ -49,7 +52,17 @@ class Request:
     kept: dict[str, Json] = field(default_factory=dict)
     given_key: str | None = None
     call_id: str | None = None
+    upstream: Upstream | None = None
+    own_hash: str | None = None
+    run_is_trace: bool = False
+    enclosing_runs: tuple[RunKey, ...] = ()
     problem: str | None = None  # Why the arguments name no operation.
+
+    @property
+    def runs(self) -> tuple[RunKey, ...]:
+        """The runs in whose health the operation counts."""
+        own = () if self.run_id is None else (RunKey(self.run_id, self.tenant),)
+        return tuple({*own, *self.enclosing_runs})
 
     @property
     def allows_repeats(self) -> bool:
@@ -68,8 +81,20 @@ class Request:
         return Record(subject=subject, tenant=self.tenant, permanent=permanent, kept=self.kept)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setting:
+    """What a framework knows about the circumstances of a call."""
+
+    conversation_id: str | None = None
+    tenant: str | None = None
+    lacks_tenant: bool = False  # The config says where to find one, and there is none.
+    agent_tools: frozenset[str] = frozenset()
+    call_id: str | None = None
+    upstream: Upstream | None = None
+
+
 def prepare(
-    tool: Tool, values: Mapping[str, object], service: str, secret: bytes | None
+    tool: Tool, values: Mapping[str, object], setting: Setting, service: str, secret: bytes | None
 ) -> Request:
     """Does not raise: arguments that cannot be read become the request's `problem`."""
     contract = tool.contract
@@ -79,14 +104,21 @@ def prepare(
     run = CURRENT_RUN.get()
     # A restart brings a new trace, so `enforce` cannot take a trace for a run.
     trace_id = parent.trace if parent and not contract.enforced else None
+    run_id = run.id if run else setting.conversation_id
     request = Request(
         tool=tool,
         service=service,
-        run_id=run.id if run else trace_id,
-        tenant=run.tenant if run else None,
-        agent_tools=run.tools if run else frozenset(),
+        run_id=run_id or trace_id,
+        run_is_trace=run_id is None,
+        tenant=(run and run.tenant) or setting.tenant,
+        agent_tools=setting.agent_tools | run.tools if run else setting.agent_tools,
+        enclosing_runs=(*run.enclosing, RunKey(run.id, run.tenant)) if run else (),
         parent=parent,
+        call_id=setting.call_id,
+        upstream=setting.upstream,
     )
+    if setting.lacks_tenant and request.tenant is None and contract.enforced:
+        request.problem = "The call has no tenant, which its operation needs."
     try:
         _identify(request, values, secret)
     except InvalidArguments as error:
@@ -95,7 +127,10 @@ def prepare(
         request.problem = f"The request cannot be hashed: {error}."
     except Exception as error:  # noqa: BLE001  Reading an argument can run the user's code.
         request.problem = f"Hashing the request failed with {type(error).__name__}."
-    request.intent = request.intent or random_id()
+    request.intent = request.intent if request.intent and not request.problem else random_id()
+    if setting.upstream and setting.upstream.declared and not request.problem:
+        # Both sides judge this attempt. The client may not know the defaults that we filled in.
+        request.own_hash, request.request_hash = request.request_hash, setting.upstream.request_hash
     return request
 
 

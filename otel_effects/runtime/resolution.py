@@ -22,8 +22,8 @@ def resolve(
 ) -> tuple[Record, Assessment]:
     if not by.strip() or len(by) > MAX_BY or not by.isprintable():
         raise NotResolved(f"say who is resolving it, in at most {MAX_BY} printable characters")
-    if note and len(note) > MAX_NOTE:
-        raise NotResolved(f"the note is longer than {MAX_NOTE} characters")
+    if note and (len(note) > MAX_NOTE or not "".join(note.split()).isprintable()):
+        raise NotResolved(f"the note must be printable text of at most {MAX_NOTE} characters")
     # The objection is raised after the commit: a lease found expired here must stay recorded.
     with ledger.edit(durable=True) as edit:
         record = edit.get(operation_id)

@@ -4,8 +4,9 @@ import asyncio
 import datetime as dt
 import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import Token
 from uuid import UUID
 
 from otel_effects.core.advice import Assessment, State, assess
@@ -16,6 +17,7 @@ from otel_effects.runtime.engine import Engine, current_engine
 from otel_effects.runtime.request import CURRENT_RUN, RunScope
 from otel_effects.runtime.threads import blocking
 from otel_effects.store.errors import StoreError
+from otel_effects.store.transaction import RunKey
 from otel_effects.telemetry.contain import contained
 
 MAX_ID_LENGTH = 512
@@ -30,7 +32,20 @@ class Run:
     def __init__(self, scope: RunScope, engine: Engine) -> None:
         self.id = scope.id
         self.tenant = scope.tenant
+        self._scope = scope
         self._engine = engine
+        self._tokens: list[Token[RunScope | None]] = []
+
+    # Not made with `contextmanager`, which writes to the exceptions that pass through it.
+    def __enter__(self) -> "Run":
+        with contained("starting the background threads"):
+            self._engine.start()
+        self._tokens.append(CURRENT_RUN.set(self._scope))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):  # A generator may be resumed in another context.
+            CURRENT_RUN.reset(self._tokens.pop())
 
     def health(self) -> Health:
         """`healthy` only if every declared write is verified, with its outcome met, or closed."""
@@ -68,20 +83,17 @@ class Run:
         engine = self._engine
         engine.ledger.catch_up()
         with engine.ledger.store.read() as transaction:
-            records = transaction.in_run(self.id)
+            records = transaction.in_run(RunKey(self.id, self.tenant))
         now = engine.clock()
         return [
             (record.subject.tool, assess(record.evidence, now))
             for record in records
-            if (record.subject.service, record.tenant) == (engine.service, self.tenant)
+            if record.subject.service == engine.service
             and record.subject.tool_class is not ToolClass.UNKNOWN
         ]
 
 
-@contextmanager
-def run(
-    run_id: Name, /, *, tenant: Name | None = None, tools: Iterable[str] | None = None
-) -> Iterator[Run]:
+def run(run_id: Name, /, *, tenant: Name | None = None, tools: Iterable[str] | None = None) -> Run:
     """Group the calls made in this block, and in the tasks that it starts, into one run.
 
     Args:
@@ -90,22 +102,20 @@ def run(
         tools: The names of the agent's tools. A refusal points to `check_operation` only if it
             is among them.
 
-    An inner run inherits the tenant and the tools.
+    An inner run inherits the tenant and the tools, and its writes count in the outer one's health.
     """
-    outer = CURRENT_RUN.get() or RunScope("")
+    outer = CURRENT_RUN.get()
+    if tenant is None and outer:
+        tenant = outer.tenant
+    if tools is None:
+        tools = outer.tools if outer else ()
     scope = RunScope(
         name_text("run id", run_id),
-        outer.tenant if tenant is None else name_text("tenant", tenant),
-        outer.tools if tools is None else frozenset([tools] if isinstance(tools, str) else tools),
+        None if tenant is None else name_text("tenant", tenant),
+        frozenset([tools] if isinstance(tools, str) else tools),
+        (*outer.enclosing, RunKey(outer.id, outer.tenant)) if outer else (),
     )
-    engine = current_engine()
-    with contained("starting the background threads"):
-        engine.start()
-    token = CURRENT_RUN.set(scope)
-    try:
-        yield Run(scope, engine)
-    finally:
-        CURRENT_RUN.reset(token)
+    return Run(scope, current_engine())
 
 
 def name_text(what: str, value: object) -> str:

@@ -13,8 +13,13 @@ from otel_effects.runtime.errors import ContractError
 _INJECTED = re.compile(r"\b(RunnableConfig|Injected(State|Store|ToolCallId))\b")
 
 
+def is_async(function: Callable[..., object]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
 class Binder:
     def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
         self._signature = inspect.signature(function)
         parameters = list(self._signature.parameters.values())
         self._left_out = {p.name for p in parameters if _INJECTED.search(str(p.annotation))}
@@ -43,7 +48,7 @@ class Binder:
     ) -> dict[str, object]:
         """Raises TypeError as the call would. The caller may leave out the argument `filled`."""
         if filled:
-            args, kwargs = self.with_argument(args, kwargs, filled, None)
+            args, kwargs = self._with_argument(args, kwargs, filled, None)
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         values = {n: v for n, v in bound.arguments.items() if n not in self._left_out}
@@ -51,7 +56,20 @@ class Binder:
             values |= values.pop(self._extras)
         return values
 
-    def with_argument(
+    def body(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Callable[[Mapping[str, object]], Any]:
+        """The call, ready to be made once it is known which arguments to fill in."""
+
+        def call(filled: Mapping[str, object]) -> Any:
+            final = args, kwargs
+            for name, value in filled.items():
+                final = self._with_argument(*final, name, value)
+            return self._function(*final[0], **final[1])
+
+        return call
+
+    def _with_argument(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], name: str, value: object
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         for index, parameter in enumerate(self._signature.parameters.values()):

@@ -1,7 +1,10 @@
 """Runs a user's probe or check, sync or async, so that it can hang without holding us up."""
 
 import asyncio
+import contextvars
 import inspect
+import os
+import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,6 +14,7 @@ from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
 _POLL = 0.05
+RESERVE = 6
 
 # Loops whose thread is waiting for us, and so cannot run a probe.
 _blocked_loops: list[asyncio.AbstractEventLoop | None] = []
@@ -34,18 +38,64 @@ def blocking() -> Iterator[None]:
         _blocked_loops.remove(loop)
 
 
+class _Daemons:
+    """Daemon threads, as many as are needed. A standard pool keeps a hung process from exiting."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle = 0
+        self._lock = threading.Lock()
+
+    def reserve(self) -> None:
+        with self._lock:
+            while self._idle < RESERVE:
+                self._start_thread()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            if not self._idle:
+                self._start_thread()
+            self._idle -= 1
+        self._jobs.put(job)
+
+    def _start_thread(self) -> None:
+        threading.Thread(target=self._work, name="otel-effects-worker", daemon=True).start()
+        self._idle += 1
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+            with self._lock:
+                if self._idle >= RESERVE:
+                    return
+                self._idle += 1
+
+
+_daemons = _Daemons()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_daemons.reset)
+
+
+def reserve_threads() -> None:
+    """Python 3.12 starts no thread once it is exiting, which is when the last probes run."""
+    _daemons.reserve()
+
+
 def spawn(work: Callable[[], _Result]) -> futures.Future[_Result]:
-    """Run `work` on a daemon thread. A pool's threads would keep a hung process from exiting."""
+    """Run `work` on a daemon thread, in an empty context."""
     future: futures.Future[_Result] = futures.Future()
     future.set_running_or_notify_cancel()
 
-    def main() -> None:
+    def job() -> None:
         try:
-            future.set_result(work())
+            future.set_result(contextvars.Context().run(work))
         except BaseException as error:  # noqa: BLE001  Whoever waits gets it.
             future.set_exception(error)
 
-    threading.Thread(target=main, name="otel-effects-worker", daemon=True).start()
+    _daemons.submit(job)
     return future
 
 

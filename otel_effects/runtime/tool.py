@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from otel_effects.core.evidence import ToolClass
 from otel_effects.runtime.arguments import Arguments
 from otel_effects.runtime.contract import Contract
 from otel_effects.runtime.errors import ContractError
@@ -17,10 +18,21 @@ class Tool:
     origin: str | None = None
     # Async clients belong to one event loop, so an async probe runs where the tool last ran.
     loop: asyncio.AbstractEventLoop | None = None
+    declared: bool = True  # False if the contract is our guess, as from an MCP hint.
+
+    @property
+    def strictness(self) -> int:
+        """Where several layers see one call, the strictest answers for it."""
+        if not self.declared:
+            return 0
+        return 1 + (self.contract.tool_class is not ToolClass.READ) + self.contract.enforced
 
     def hash_of(self, values: Mapping[str, object], secret: bytes | None) -> str:
         return Arguments(self.contract, {**self.defaults, **values}).request_hash(secret)
 
+
+# The attribute by which a function declared with `@effect` is known, through other decorators too.
+MARK = "__otel_effects_tool__"
 
 _declared: dict[str, Tool] = {}
 

@@ -8,7 +8,6 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
         # `record` is the truth, as JSON. The other columns are derived from it, to be searched.
         """CREATE TABLE effect_operations (
             id TEXT PRIMARY KEY,
-            intent TEXT UNIQUE,
             service TEXT NOT NULL,
             tool TEXT NOT NULL,
             class TEXT NOT NULL,
@@ -31,11 +30,19 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             WHERE review_at IS NOT NULL""",
         """CREATE INDEX effect_operations_prune ON effect_operations (prune_at)
             WHERE prune_at IS NOT NULL""",
-        # An operation of `service` scope belongs to every run that asked for it.
+        # The current operation of each intent, where its id is not the intent itself.
+        """CREATE TABLE effect_intents (
+            intent TEXT PRIMARY KEY,
+            operation_id TEXT NOT NULL REFERENCES effect_operations ON DELETE CASCADE
+        )""",
+        "CREATE INDEX effect_intents_operation ON effect_intents (operation_id)",
+        # An operation of `service` scope belongs to every run that asked for it, and any
+        # operation to the runs around its own. An empty tenant is none.
         """CREATE TABLE effect_runs (
             operation_id TEXT NOT NULL REFERENCES effect_operations ON DELETE CASCADE,
             run_id TEXT NOT NULL,
-            PRIMARY KEY (operation_id, run_id)
+            tenant TEXT NOT NULL,
+            PRIMARY KEY (operation_id, run_id, tenant)
         )""",
         "CREATE INDEX effect_runs_run ON effect_runs (run_id)",
         """CREATE TABLE effect_writers (

@@ -19,12 +19,13 @@ class Record:
     subject: Subject
     evidence: list[Annotated[Evidence, Field(discriminator="kind")]] = field(default_factory=list)
     tenant: str | None = None
-    intent: str | None = None  # Set while this is the current operation of that intent.
     permanent: bool = False  # A business key must be remembered for good.
     kept: dict[str, Any] = field(default_factory=dict)
     refusals: int = 0
     received: bool = False  # A caller has been handed the success.
     call_id: str | None = None  # The framework's id for the last dispatched call.
+    served: str | None = None  # The last attempt of an MCP client that a server took up.
+    own_hash: str | None = None  # That server's hash of the request, if the client's differs.
     lease: float = 0.0  # How long a pending attempt may go without a sign of life.
     claimed_until: float = 0.0  # Until then, one worker is probing it.
     writer: str | None = None  # The process that answers for exporting the evidence.

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -15,8 +15,13 @@ class Connection(Protocol):
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
 
 
+class RunKey(NamedTuple):
+    id: str
+    tenant: str | None
+
+
 _COLUMNS = (
-    "id", "intent", "service", "tool", "class", "verdict", "reason", "state", "writer",
+    "id", "service", "tool", "class", "verdict", "reason", "state", "writer",
     "started_at", "updated_at", "probe_at", "review_at", "prune_at", "record",
 )  # fmt: skip
 _SAVE = (
@@ -43,12 +48,29 @@ class Transaction:
         return next(iter(self._select("id = ?", operation_id)), None)
 
     def current(self, intent: str) -> Record | None:
-        return next(iter(self._select("intent = ?", intent)), None)
+        current = "COALESCE((SELECT operation_id FROM effect_intents WHERE intent = ?), ?)"
+        return next(iter(self._select(f"id = {current}", intent, intent)), None)
+
+    def make_current(self, intent: str, operation_id: str) -> None:
+        if operation_id != intent:
+            self._execute(
+                "INSERT INTO effect_intents VALUES (?, ?) "
+                "ON CONFLICT (intent) DO UPDATE SET operation_id = excluded.operation_id",
+                (intent, operation_id),
+            )
+
+    def delete(self, operation_id: str) -> None:
+        self._execute("DELETE FROM effect_operations WHERE id = ?", (operation_id,))
 
     def starting_with(self, prefix: str, limit: int) -> list[Record]:
         return self._select("id BETWEEN ? AND ? ORDER BY id LIMIT ?", prefix, prefix + "z", limit)
 
-    def in_run(self, run_id: str) -> list[Record]:
+    def in_run(self, run: RunKey) -> list[Record]:
+        members = "SELECT operation_id FROM effect_runs WHERE run_id = ? AND tenant = ?"
+        return self._select(f"id IN ({members})", run.id, run.tenant or "")
+
+    def in_runs_named(self, run_id: str) -> list[Record]:
+        """Of any tenant, newest first."""
         members = "SELECT operation_id FROM effect_runs WHERE run_id = ?"
         return self._select(f"id IN ({members}) ORDER BY started_at DESC", run_id)
 
@@ -77,17 +99,19 @@ class Transaction:
         self._execute(
             _SAVE,
             (
-                subject.id, record.intent, subject.service, subject.tool, subject.tool_class.value,
+                subject.id, subject.service, subject.tool, subject.tool_class.value,
                 assessment.verdict.value, assessment.reason.value, assessment.state.value,
                 record.writer, record.evidence[0].start, now, probe_at, review_at, prune_at,
                 _codec().dump_json(record, exclude_none=True).decode(),
             ),
         )  # fmt: skip
 
-    def join_run(self, operation_id: str, run_id: str) -> None:
-        self._execute(
-            "INSERT INTO effect_runs VALUES (?, ?) ON CONFLICT DO NOTHING", (operation_id, run_id)
-        )
+    def join_runs(self, operation_id: str, runs: Collection[RunKey]) -> None:
+        for run in runs:
+            self._execute(
+                "INSERT INTO effect_runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                (operation_id, run.id, run.tenant or ""),
+            )
 
     def next_probes(
         self, service: str, tools: Collection[str], limit: int

@@ -1,5 +1,6 @@
 """From a store URL to a backend."""
 
+import os
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +19,7 @@ def open_store(url: str | None, *, create: bool = True) -> Store:
         return SqliteStore(path, create=create, create_folder=True)
     location = url[len(_SQLITE) :]
     if url.lower().startswith(_SQLITE) and location not in ("", ":memory:"):
-        return SqliteStore(Path(location).expanduser(), create=create)
+        expanded = os.path.expanduser(location)  # noqa: PTH111  Path's raises on an unknown user.
+        return SqliteStore(Path(expanded), create=create)
     # The URL is not quoted: it may hold a password.
     raise StoreError("the store URL must be sqlite:///relative/path or sqlite:////absolute/path")

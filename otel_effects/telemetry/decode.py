@@ -64,8 +64,8 @@ def decode(span: SpanData) -> tuple[Subject, Evidence] | None:
     )
     common = {
         "id": read.text(names.EVIDENCE_ID) or span.id.span,
-        "start": span.start,
-        "end": span.end,
+        "start": read.number(names.START) or span.start,
+        "end": read.number(names.END) or span.end,
         "span": span.id,
     }
     try:
@@ -75,8 +75,12 @@ def decode(span: SpanData) -> tuple[Subject, Evidence] | None:
 
 
 def better_subject(known: Subject | None, new: Subject, evidence: Evidence) -> Subject:
-    """An attempt says what an operation is. A probe may come from another service."""
-    return new if known is None or isinstance(evidence, Attempt) else known
+    """An attempt says what an operation is, and a declared one says it best. A probe may come
+    from another service."""
+    if known is None:
+        return new
+    informed = new.tool_class is not ToolClass.UNKNOWN or known.tool_class is ToolClass.UNKNOWN
+    return new if isinstance(evidence, Attempt) and informed else known
 
 
 def _evidence(kind: _Kind, read: "_Reader", subject: Subject, common: dict[str, Any]) -> Evidence:
@@ -90,7 +94,7 @@ def _evidence(kind: _Kind, read: "_Reader", subject: Subject, common: dict[str, 
             number=read.count(names.ATTEMPT),
             ref=read.text(names.REF),
             receipt_hash=read.text(names.RECEIPT_HASH),
-            error_type=read.text(names.ERROR_TYPE),
+            error_type=read.text(names.REFUSAL) or read.text(names.ERROR_TYPE),
             terms=_terms(read),
         )
     if kind is _Kind.PROBE:

@@ -1,8 +1,10 @@
 """Writes attempt, evidence and verdict spans. Nothing here raises."""
 
+import copy
 import os
 
 from opentelemetry import context, trace
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 from opentelemetry.trace import Link, Span, SpanContext, StatusCode, TraceFlags
 
 from otel_effects.core.advice import Assessment, State
@@ -16,8 +18,8 @@ from otel_effects.telemetry.span_data import nanoseconds
 SCOPE = "otel_effects"
 _MAX_LINKS = 64
 _FLUSH_MILLISECONDS = 5000
-_NOT_FAILURES = frozenset({Transport.OK, Transport.PENDING, Transport.PAUSED})
-_TOOL_CALL: Attributes = {names.GENAI_OPERATION: names.EXECUTE_TOOL, names.TOOL_TYPE: "function"}
+NOT_FAILURES = frozenset({Transport.OK, Transport.PENDING, Transport.PAUSED})
+TOOL_CALL: Attributes = {names.GENAI_OPERATION: names.EXECUTE_TOOL, names.TOOL_TYPE: "function"}
 
 
 def span_id(span: Span) -> SpanId | None:
@@ -30,49 +32,38 @@ def _span_context(ids: SpanId) -> SpanContext:
     return SpanContext(int(ids.trace, 16), int(ids.span, 16), is_remote=True, trace_flags=sampled)
 
 
-class AttemptSpan:
-    """The span of a call that is being made now."""
-
-    def __init__(self, emitter: "Emitter", tool: str, start: float) -> None:
-        self._span: Span = trace.INVALID_SPAN
-        self.id: SpanId | None = None
-        with contained("starting a span"):
-            self._span = emitter.tracer.start_span(
-                f"{names.EXECUTE_TOOL} {tool}",
-                attributes={**_TOOL_CALL, names.TOOL_NAME: tool},
-                start_time=nanoseconds(start),
-            )
-            self.id = span_id(self._span)
-
-    def as_current(self) -> context.Context:
-        """The context in which the tool's own spans become children of this one."""
-        return trace.set_span_in_context(self._span) if self.id else context.get_current()
-
-    def end(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
-        with contained("ending a span"):
-            if self._span.is_recording():
-                self._span.set_attributes(evidence_attributes(subject, attempt))
-                self._span.set_attribute(names.RETRYABLE, retryable)
-                if attempt.transport not in _NOT_FAILURES:
-                    self._span.set_status(StatusCode.ERROR)
-            self._span.end(nanoseconds(attempt.end))
-
-
 class Emitter:
     def __init__(self, provider: trace.TracerProvider | None = None) -> None:
         """With no provider, the global one is used, even if it is set later."""
         self._provider = provider
-        self._tracer: trace.Tracer | None = None
+        self._tracers: tuple[trace.TracerProvider, trace.Tracer, trace.Tracer] | None = None
 
     @property
     def provider(self) -> trace.TracerProvider:
         return self._provider or trace.get_tracer_provider()
 
+    def use(self, provider: trace.TracerProvider | None) -> None:
+        self._provider = provider
+
+    @property
+    def sampled_tracer(self) -> trace.Tracer:
+        """Follows the application's sampler."""
+        return self._current_tracers()[1]
+
     @property
     def tracer(self) -> trace.Tracer:
-        if self._tracer is None:
-            self._tracer = self.provider.get_tracer(SCOPE)
-        return self._tracer
+        """Keeps every span. With one attempt sampled out, a verdict would be wrong."""
+        return self._current_tracers()[2]
+
+    def _current_tracers(self) -> tuple[trace.TracerProvider, trace.Tracer, trace.Tracer]:
+        provider = self.provider
+        if self._tracers is None or self._tracers[0] is not provider:
+            sampled = keeping = provider.get_tracer(SCOPE)
+            if isinstance(getattr(sampled, "sampler", None), Sampler):
+                keeping = copy.copy(sampled)
+                keeping.sampler = ALWAYS_ON  # type: ignore[attr-defined]
+            self._tracers = provider, sampled, keeping
+        return self._tracers
 
     def service_name(self) -> str:
         """The name that spans carry or, with no SDK, the one that they would carry."""
@@ -85,20 +76,20 @@ class Emitter:
         # The SDK may append the executable's name, which must not split one service in two.
         return names.UNKNOWN_SERVICE if not name or name.startswith(names.UNKNOWN_SERVICE) else name
 
-    def evidence(self, subject: Subject, evidence: Evidence, *, copy: bool = False) -> None:
-        """A span for something that has already happened. A `copy` may have been sent before."""
+    def evidence(self, subject: Subject, evidence: Evidence, *, again: bool = False) -> None:
+        """A span for something that has already happened, and may have been sent before."""
         if isinstance(evidence, Outcome) and evidence.met is None:
             return  # A check that failed says nothing about the outcome.
         with contained("emitting a span"):
             attributes = evidence_attributes(subject, evidence)
             name = f"effect.{evidence.kind}"
             failed = False
-            if copy:
+            if again:
                 attributes[names.COPY] = True
             elif isinstance(evidence, Attempt) and evidence.transport is not Transport.PENDING:
                 # The span that a dead process never sent.
-                name, failed = names.EXECUTE_TOOL, evidence.transport not in _NOT_FAILURES
-                attributes |= _TOOL_CALL
+                name, failed = names.EXECUTE_TOOL, evidence.transport not in NOT_FAILURES
+                attributes |= TOOL_CALL
             parent = context.Context()
             if evidence.span:
                 original = trace.NonRecordingSpan(_span_context(evidence.span))

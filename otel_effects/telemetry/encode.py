@@ -5,7 +5,15 @@ from dataclasses import fields
 from opentelemetry.util.types import AttributeValue
 
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import Attempt, Evidence, Outcome, Reading, Resolution, Terms
+from otel_effects.core.evidence import (
+    Attempt,
+    Evidence,
+    Outcome,
+    Reading,
+    Resolution,
+    Terms,
+    Transport,
+)
 from otel_effects.telemetry import attributes as names
 
 Attributes = dict[str, AttributeValue]
@@ -34,6 +42,8 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
                 names.RECEIPT_HASH: evidence.receipt_hash,
                 names.ERROR_TYPE: evidence.error_type,
             }
+            if evidence.transport is Transport.BLOCKED:
+                specific[names.REFUSAL] = evidence.error_type
             for attribute, term, default in _TERMS:
                 if (value := getattr(evidence.terms, term)) != default:
                     specific[attribute] = value

@@ -8,7 +8,10 @@ from otel_effects.core.evidence import SpanId
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
 
-_STATUS_ERROR = (2, "STATUS_CODE_ERROR")
+_STATUS_FAILED = {
+    "0": False, "1": False, "2": True,
+    "STATUS_CODE_UNSET": False, "STATUS_CODE_OK": False, "STATUS_CODE_ERROR": True,
+}  # fmt: skip
 _OTHER_SIGNALS = frozenset({"resourceMetrics", "resourceLogs", "resourceProfiles"})
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"[0-9a-f]{16}")
@@ -61,7 +64,7 @@ def span_of(span: object, service: str, scope: str) -> SpanData:
         start=_time(span, "startTimeUnixNano"),
         end=_time(span, "endTimeUnixNano"),
         attributes=_attributes(span),
-        failed=_object(span.get("status"), "status").get("code") in _STATUS_ERROR,
+        failed=_failed(span),
         exception_type=_text(exception_type) or None,
     )
 
@@ -95,6 +98,13 @@ def _id(span: dict[str, Any], key: str, form: re.Pattern[str]) -> str:
     if not form.fullmatch(value):
         raise NotOtlp(f"a span's {key} is missing or not hex (OTLP/JSON does not use base64)")
     return value
+
+
+def _failed(span: dict[str, Any]) -> bool:
+    code = str(_object(span.get("status"), "status").get("code") or 0).upper()
+    if code not in _STATUS_FAILED:
+        raise NotOtlp("a span's status code must be 0, 1 or 2")
+    return _STATUS_FAILED[code]
 
 
 def _time(span: dict[str, Any], key: str) -> float:

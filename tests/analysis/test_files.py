@@ -28,6 +28,7 @@ FORMS = {
     "several pretty": "\n".join(json.dumps(request, indent=1) for request in REQUESTS).encode(),
     "resource last": json.dumps(RESOURCE_LAST, indent=1).encode(),
     "other signals": b'{"resourceMetrics": []}\n{}\n' + CLEAN,
+    "status as text": CLEAN.replace(b'"code":2', b'"code":"2"'),
     "upper-case ids": CLEAN.replace(
         b"10c2a4df8d013cb4d22f908b315c86a2", b"10C2A4DF8D013CB4D22F908B315C86A2"
     ),
@@ -93,6 +94,7 @@ def damaged(**fields):
         (CLEAN.decode().encode("utf-16"), 1, "UTF-16"),
         (b"\x1f\x8b" + b"junk" * 9, 1, "cannot be read"),
         (damaged(traceId="q83vEjRWeJCrze8SNFZ4kA=="), 1, "traceId is missing or not hex"),
+        (damaged(status={"code": "Error"}), 1, "status code"),
         (damaged(startTimeUnixNano="noon"), 1, "startTimeUnixNano"),
         (damaged(attributes={"a": 1}), 1, "attributes must be an array"),
     ],
@@ -115,6 +117,17 @@ def test_an_empty_file_says_that_it_has_no_tool_calls(analyze):
     assert (finished.code, finished.err) == (0, "warning: found no tool calls in 0 span(s)\n")
 
 
+@pytest.mark.parametrize(
+    ("entry", "hint"),
+    [
+        ("sendemail: {class: one_shot}", "send_email"),
+        ("send_email: {class: one_shot, identity: [too]}", "to"),
+    ],
+)
+def test_a_config_that_does_not_fit_the_traces_is_doubted(analyze, entry, hint):
+    assert f"did you mean {hint}?" in analyze(CLEAN, config=f"tools: {{{entry}}}").err
+
+
 def test_a_config_as_people_save_it(analyze):
     config = codecs.BOM_UTF8 + b"# ours\r\n\r\ntools:\r\n  send_email:\r\n    class: One_Shot\r\n"
     assert analyze(CLEAN, config=config).code == 1
@@ -128,12 +141,13 @@ def test_a_config_as_people_save_it(analyze):
         ("tools: {a: {class: reed}}", "tools.a.class: 'reed' is not valid; did you mean read?"),
         ("tools: {a: {settle: 3}}", "tools.a.class: required"),
         ("tools: {a: read}", "tools.a: must hold options"),
+        ("tools: {a: {settle: 2024-13-45}}", "not valid YAML"),
         ("tools: [a]", "tools: must map"),
         ("tools:\n  a: {class: read}\n  a: {class: keyed}", "effects.yaml:3: not valid YAML"),
         ("tools:\n\ta: 1", "effects.yaml:2: not valid YAML"),
         ("#" * 2_000_000, "larger than the limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_config_names_file_key_and_fix(analyze, config, complaint):
     assert complaint in analyze(CLEAN, config=config).complaint

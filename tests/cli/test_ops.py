@@ -81,6 +81,9 @@ def test_mistakes_get_one_line(stuck, tmp_path):
     assert "no operation's id starts with" in cli("ops", "show", "zzzzzz").complaint
     assert "at least the first 6" in cli("ops", "show", stuck[:2]).complaint
     assert "--by" in cli("ops", "resolve", stuck, "closed").complaint
+    assert (
+        "printable" in cli("ops", "resolve", stuck, "closed", "--by=me", "--note=\udce9").complaint
+    )
     assert "say who" in cli("ops", "resolve", stuck, "closed", "--by", " ").complaint
     assert "not_applied" in cli("ops", "resolve", stuck, "done", "--by", "me").complaint
     assert (

@@ -90,7 +90,9 @@ def test_the_loop_runs_on_while_the_ledger_is_busy_and_a_cancelled_call_was_neve
     charge = async_tool(provider, scope="service")
     live_world.records()
     admitting, admit = threading.Event(), live_world.engine.guard.admit
-    monkeypatch.setattr(live_world.engine.guard, "admit", lambda r: admitting.set() or admit(r))
+    monkeypatch.setattr(
+        live_world.engine.guard, "admit", lambda *a, **k: admitting.set() or admit(*a, **k)
+    )
 
     async def main():
         with closing(sqlite3.connect(live_world.path, isolation_level=None)) as other:

@@ -3,6 +3,7 @@ import dataclasses
 import datetime as dt
 import functools
 import inspect
+import types
 import typing
 
 import pytest
@@ -146,6 +147,22 @@ def test_an_async_function_behind_a_sync_decorator_ends_when_it_is_awaited(world
     with pytest.raises(TimeoutError):
         asyncio.run(guarded())
     assert world.only.reason == "outcome_unknown"
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_coroutine_that_is_never_awaited_does_not_stay_in_flight(world):
+    async def send(): ...
+
+    effect("one_shot", identity="all")(functools.wraps(send)(lambda: send()))()
+    world.reconcile()
+    assert world.only.reason == "outcome_unknown"
+
+
+def test_a_customer_in_an_argument_called_client_is_not_dropped(world):
+    @effect("one_shot", identity="all")
+    def invoice(client): ...
+
+    assert refused(invoice, types.SimpleNamespace(name="Acme")).error == "invalid_arguments"
 
 
 @pytest.mark.parametrize("mode", ["enforce", "observe"])

@@ -1,4 +1,6 @@
 import contextlib
+import contextvars
+import dataclasses
 import json
 import pickle
 import random
@@ -217,7 +219,7 @@ def test_an_inner_tools_rejection_does_not_speak_for_the_outer_tool(world, provi
 
 def test_an_interrupt_is_a_pause_and_not_a_failure(world):
     class GraphInterrupt(Exception):
-        pass
+        __module__ = "langgraph.errors"
 
     answers = []
 
@@ -231,6 +233,40 @@ def test_an_interrupt_is_a_pause_and_not_a_failure(world):
     answers.append("approved")
     send()
     assert [attempt.number for attempt in world.only.history.attempts] == [1]
+
+
+def test_an_applications_own_exception_is_no_pause_whatever_its_name(world):
+    class ApprovalRequired(RuntimeError):
+        pass
+
+    @effect("one_shot", identity="all")
+    def send():
+        raise ApprovalRequired
+
+    fails(send)
+    assert refused(send).error == "outcome_unknown"
+
+
+def test_an_exception_that_cannot_be_written_to_reaches_the_caller(world):
+    @dataclasses.dataclass(frozen=True)
+    class ApiError(Exception):
+        status: int
+
+    @effect("one_shot", identity="all")
+    def send():
+        raise ApiError(500)
+
+    with pytest.raises(ApiError), run("inner"):
+        send()
+
+
+def test_a_run_may_be_left_in_another_context(world):
+    def stream():
+        with run("inner"):
+            yield 1
+
+    steps = stream()
+    assert [contextvars.copy_context().run(next, steps, None) for _ in range(2)] == [1, None]
 
 
 def test_repeats_allow_makes_a_new_operation_after_a_received_success(world, provider):
@@ -300,6 +336,8 @@ class TestBrokenLedger:
             True,
             [],
         )
+        charge("another order")
+        world.reconcile()
         assert this_run.health() == "unhealthy"
         charge("A1")
         world.reconcile()

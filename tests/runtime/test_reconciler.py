@@ -130,7 +130,7 @@ class TestLeases:
     def call(self, world, provider):
         """A call that has been admitted, and whose body has not returned."""
         provider.tool(scope="service")
-        return begin(declared_tools()["charge"], {"order": "A1", "amount": 100})
+        return begin(declared_tools()["charge"], {"order": "A1", "amount": 100}, "test")
 
     def test_whoever_notices_ends_the_attempt_now_and_emits_its_span(self, world, call):
         world.skip(500)
@@ -153,13 +153,24 @@ class TestLeases:
 
     def test_a_process_never_gives_up_its_own_attempt(self, world, call):
         world.skip(500)
-        assert refused(begin, declared_tools()["charge"], {"order": "A1"}).error == "in_flight"
+        assert (
+            refused(begin, declared_tools()["charge"], {"order": "A1"}, "test").error == "in_flight"
+        )
+
+    def test_a_process_that_stalled_and_runs_on_is_in_flight_again(self, world, call):
+        world.skip(31)
+        with world.another_process() as other:
+            other.reconcile()
+            for _ in range(10):
+                beat(world.engine.ledger, "shop")
+                other.wait(10)
+                assert other.only.reason == "in_flight"
 
     def test_a_frozen_process_that_wakes_corrects_the_record(self, world, call):
         world.skip(500)
         with world.another_process() as other:
             other.reconcile()
-        call.succeed({"id": "ch_1"})
+        call.run(lambda _: {"id": "ch_1"})
         assert world.only.reason == "acknowledged"
 
 
@@ -260,6 +271,13 @@ class TestHealth:
         with run("second") as second:
             refused(charge, "A1")
         assert second.wait(timeout=0.1) == "waiting"
+
+    def test_an_outer_run_answers_for_an_inner_one(self, world, provider):
+        provider.fail("discard")
+        with run("outer") as outer, run("inner", tenant="acme"):
+            provider.tool()("A1")
+        world.wait(40)
+        assert outer.health() == "unhealthy"
 
     def test_an_inner_run_inherits_the_tenant(self, world):
         with run("outer", tenant="acme"), run("inner") as inner:

@@ -31,13 +31,13 @@ class FakeClock:
 
 
 class World:
-    def __init__(self, path, *, live=False, clock=None, service="shop", **settings):
+    def __init__(self, path, *, live=False, clock=None, service="shop", sampler=None, **settings):
         self.path = path
         self.url = f"sqlite:///{path}"
         self.clock = clock or (system_clock if live else FakeClock())
         self.exporter = InMemorySpanExporter()
         resource = Resource({"service.name": service})
-        self.tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self.tracing = TracerProvider(sampler, resource, shutdown_on_exit=False)
         self.tracing.add_span_processor(SimpleSpanProcessor(self.exporter))
         self.store = SqliteStore(path, busy_timeout=5 if live else 0.2)
         self.engine = Engine(

@@ -3,12 +3,14 @@ import logging
 import traceback
 
 import pytest
+from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 from opentelemetry.trace import SpanKind, StatusCode
 
 from otel_effects import NotApplied, Probe, Refused, check_operation, current_operation, effect, run
 from otel_effects.demo.trace_file import TraceFile
+from otel_effects.runtime.engine import using
 from tests.support.cli import cli
-from tests.support.world import refused
+from tests.support.world import World, refused
 
 
 def test_an_attempt_is_a_genai_tool_span_with_the_evidence(world, provider):
@@ -153,3 +155,23 @@ def test_arguments_results_and_exception_text_reach_no_span_log_or_ledger(world,
     assert b"ch_1" in stored
     assert marker not in "".join(said)
     assert marker.encode() not in stored
+
+
+@pytest.mark.parametrize("under_a_parent", [True, False])
+def test_write_evidence_survives_sampling_and_brings_no_other_span_along(tmp_path, under_a_parent):
+    sampler = ParentBased(TraceIdRatioBased(0))
+    with World(tmp_path / "ledger.db", sampler=sampler) as world, using(world.engine):
+        tracer = world.tracing.get_tracer("app")
+
+        @effect("one_shot", identity="all", probe=Probe(lambda op: ["x"], authority="partial"))
+        def send():
+            tracer.start_span("http").end()
+            effect("read", name="lookup")(lambda: None)()
+
+        parent = (
+            tracer.start_as_current_span("agent") if under_a_parent else contextlib.nullcontext()
+        )
+        with parent:
+            send()
+        world.reconcile()
+    assert [span.name for span in world.spans()] == ["execute_tool send", "effect.probe send"]

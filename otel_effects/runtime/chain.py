@@ -1,0 +1,70 @@
+"""One logical call, however many layers see it and however often it goes out on the wire."""
+
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from opentelemetry.trace import Span
+
+from otel_effects.runtime.dispatch import Dispatch
+from otel_effects.runtime.request import Setting
+from otel_effects.runtime.tool import Tool
+
+
+class Chain:
+    """Holds ended dispatches back until the outermost layer says what the caller got.
+
+    A body can end before that, or long after, on a thread that the caller has abandoned.
+    """
+
+    def __init__(self, host: Span | None = None) -> None:
+        self.last: Dispatch | None = None
+        self.closed = False
+        self._host = host
+        self._uncommitted: list[Dispatch] = []
+        self._lock = threading.Lock()
+
+    def take_host(self) -> Span | None:
+        """A framework's span can carry one attempt."""
+        host, self._host = self._host, None
+        return host
+
+    def add(self, dispatch: Dispatch) -> None:
+        with self._lock:
+            self._uncommitted.append(dispatch)
+            self.last = dispatch
+
+    def withdraw(self, dispatch: Dispatch) -> None:
+        with self._lock:
+            self._uncommitted.remove(dispatch)
+        dispatch.withdraw()
+
+    def commit_ended(self, *, delivered: bool = False) -> None:
+        with self._lock:
+            ended = [dispatch for dispatch in self._uncommitted if dispatch.ended]
+            self._uncommitted = [d for d in self._uncommitted if d not in ended]
+        for dispatch in ended:
+            dispatch.commit(delivered=delivered)
+
+    def close(self, *, delivered: bool) -> None:
+        self.closed = True
+        self.commit_ended(delivered=delivered)
+        with self._lock:
+            for dispatch in self._uncommitted:
+                dispatch.leave()
+
+
+@dataclass(slots=True, kw_only=True)
+class Invocation:
+    """A framework's call of a tool, as the code inside its hook sees it."""
+
+    tool: Tool
+    setting: Setting
+    chain: Chain  # Replaced if the call turns out to be part of an enclosing one.
+    begun: bool = False
+
+    def awaits(self, tool: Tool) -> bool:
+        return not self.begun and self.tool.contract.name == tool.contract.name
+
+
+INVOCATION: ContextVar[Invocation | None] = ContextVar("otel_effects.invocation", default=None)
