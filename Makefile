@@ -1,33 +1,47 @@
 PYTHON ?= python3
-VENV := .venv
-BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+BIN := .venv/bin
+READY := .venv/.ready
+# CrewAI pins packages that the other frameworks cannot live with, so it has its own virtualenv.
+CREWAI := .venv-crewai
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
 .PHONY: demo test lint format lock
 
 demo: $(READY)
 	$(BIN)/otel-effects demo
 
-test: $(READY)
+test: .venv/.ready-to-test $(CREWAI)/.ready
 	$(BIN)/pytest
+	$(CREWAI)/bin/pytest tests/frameworks_crewai
 
-lint: $(READY)
+lint: .venv/.ready-to-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-format: $(READY)
+format: .venv/.ready-to-test
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Needs uv. The result holds names and versions only, so it works with any package index.
+# Needs uv. The files hold names and versions only, so they work with any package index.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev pyproject.toml --output-file requirements.lock
+	$(LOCK) --all-extras --group dev --group frameworks --output-file locks/test.txt
+	$(LOCK) --extra demo --constraint locks/test.txt --output-file locks/demo.txt
+	$(LOCK) --group crewai --output-file locks/crewai.txt
 
-$(READY): pyproject.toml requirements.lock
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
+define install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
+	$(@D)/bin/pip install --quiet --no-deps --editable .
 	touch $@
+endef
+
+$(READY): locks/demo.txt pyproject.toml
+	$(install)
+
+.venv/.ready-to-test: locks/test.txt pyproject.toml
+	$(install)
+
+$(CREWAI)/.ready: locks/crewai.txt pyproject.toml
+	$(install)

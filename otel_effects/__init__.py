@@ -3,6 +3,7 @@
 The names below are the public interface. Every submodule is private.
 """
 
+from otel_effects.instrumentation.switch import instrument, uninstrument
 from otel_effects.runtime.decorator import effect
 from otel_effects.runtime.errors import ContractError, NotApplied, Refused
 from otel_effects.runtime.operation import Operation, current_operation
@@ -23,6 +24,8 @@ __all__ = [
     "check_operation",
     "current_operation",
     "effect",
+    "instrument",
     "report",
     "run",
+    "uninstrument",
 ]

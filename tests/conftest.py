@@ -2,11 +2,27 @@ import os
 
 import pytest
 
+import otel_effects
+from otel_effects.instrumentation.instrumentor import EffectsInstrumentor
 from otel_effects.runtime import tool
 from otel_effects.runtime.engine import using
 from otel_effects.telemetry import contain
+from tests.support import mailroom
 from tests.support.provider import Provider
 from tests.support.world import World
+
+# Frameworks read these when they are imported, and child processes inherit them.
+os.environ |= {
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_TRACKING": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TESTING": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "LANGSMITH_TRACING": "false",
+    "TRACELOOP_TELEMETRY": "false",
+}
+pytest.register_assert_rewrite("tests.support")
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +32,7 @@ def isolated(monkeypatch, tmp_path):
         if name.startswith(("OTEL_", "KUBERNETES_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setattr(tool, "_declared", {})
     monkeypatch.setattr(contain, "_said", set())
 
@@ -35,15 +52,51 @@ def live_world(tmp_path):
 
 
 @pytest.fixture
+def instrument(live_world, tmp_path):
+    """Call it with the config's text, or with nothing for none."""
+
+    def instrument(config=None):
+        path = None
+        if config is not None:
+            (path := tmp_path / "effects.yaml").write_text(config)
+        otel_effects.instrument(path)
+        return live_world
+
+    yield instrument
+    if EffectsInstrumentor().is_instrumented_by_opentelemetry:
+        otel_effects.uninstrument()
+
+
+@pytest.fixture
+def mail():
+    """The provider behind the framework tests' tools."""
+    mailroom.reset()
+    yield mailroom
+    mailroom.release.set()
+
+
+@pytest.fixture
 def provider():
     return Provider()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
+def _no_skips_in_ci(report):
     """In CI everything is installed, so a test that skips for want of something has failed."""
-    report = yield
-    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+    if (
+        report.skipped
+        and os.environ.get("CI")
+        and "not part of the project" not in report.longrepr[2]
+    ):
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr[2]}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return _no_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _no_skips_in_ci((yield))

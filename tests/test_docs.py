@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import otel_effects
-from otel_effects.runtime.config import read_contracts
+from otel_effects.runtime.config import read_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,9 +49,18 @@ def test_the_span_processor_sample_exports_the_last_verdict_at_exit():
     assert '"effect.verdict": "verified_applied"' in python("-c", setup + quickstart).stdout
 
 
-def test_the_config_sample_is_valid(tmp_path):
-    (tmp_path / "effects.yaml").write_text(samples(ROOT / "docs" / "commands.md", "yaml")[0])
-    assert len(read_contracts(tmp_path / "effects.yaml")) == 3
+@pytest.mark.parametrize("page", ["commands.md", "frameworks.md"])
+def test_the_config_sample_is_valid(tmp_path, page):
+    (tmp_path / "effects.yaml").write_text(samples(ROOT / "docs" / page, "yaml")[0])
+    assert "send_email" in read_config(tmp_path / "effects.yaml").contracts
+
+
+def test_the_adapter_sample_guards_a_tool(instrument, mail):
+    instrument(mail.ENFORCED)
+    namespace = {}
+    exec(samples(ROOT / "docs" / "frameworks.md", "python")[0], namespace)
+    answers = [namespace["call_tool"](mail.send_email, mail.HELLO, n, "chat") for n in "12"]
+    assert (answers[0], answers[1]["is_error"], len(mail.sent)) == ("sent", True, 1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

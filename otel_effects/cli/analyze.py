@@ -1,24 +1,21 @@
 """`otel-effects analyze`."""
 
-import io
 import sqlite3
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Annotated, cast
+from contextlib import closing
+from typing import Annotated
 
 import typer
 
 from otel_effects.analysis.analyzer import Analyzer
-from otel_effects.analysis.files import BadTraceFile, read_spans
+from otel_effects.analysis.files import read_spans
 from otel_effects.cli.output import FINDINGS, BadUsage, JsonOption, print_json, say, warn
 from otel_effects.cli.report import Report
+from otel_effects.cli.sources import ConfigOption, open_source
 from otel_effects.core.advice import State
 from otel_effects.core.describe import describe
 from otel_effects.core.evidence import ToolClass
-from otel_effects.runtime.config import read_contracts
+from otel_effects.runtime.config import read_config
 from otel_effects.runtime.settings import Settings
 from otel_effects.telemetry.clock import system_clock
 from otel_effects.telemetry.foreign import HOW_TO_CAPTURE
@@ -31,21 +28,16 @@ def analyze(
         list[str],
         typer.Argument(metavar="FILE...", help="OTLP/JSON traces, plain or gzip; - is stdin."),
     ],
-    config: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="OTEL_EFFECTS_CONFIG", metavar="FILE", help="YAML that gives tools their class."
-        ),
-    ] = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Give verdicts from trace files, ours or other instrumentations'."""
-    contracts = read_contracts(config) if config else {}
+    contracts = read_config(config).contracts if config else {}
     report, progress, needs_human = Report(), _Progress(), False
     try:
         with closing(Analyzer(contracts, Settings.from_environment().hash_key, warn)) as analyzer:
             for name in files:
-                with _open(name) as (file, label):
+                with open_source(name) as (file, label):
                     for line, span in read_spans(file, label, warn):
                         analyzer.add(span, label, line)
                         progress.tell("read", analyzer.spans, "spans")
@@ -78,19 +70,6 @@ def _remark(analyzer: Analyzer, report: Report) -> None:
         )
     if report.is_empty:
         warn(f"found no tool calls in {analyzer.spans} span(s)")
-
-
-@contextmanager
-def _open(name: str) -> Iterator[tuple[io.BufferedReader, str]]:
-    if name == "-":
-        yield cast(io.BufferedReader, sys.stdin.buffer), "stdin"
-        return
-    try:
-        file = Path(name).open("rb")  # noqa: SIM115  Errors of the block are not this file's.
-    except OSError as error:
-        raise BadTraceFile(f"{name}: {error.strerror}") from None
-    with file:
-        yield file, name
 
 
 class _Progress:

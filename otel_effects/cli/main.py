@@ -5,7 +5,7 @@ import sys
 import typer
 
 from otel_effects.analysis.files import BadTraceFile
-from otel_effects.cli import analyze, demo, ops, reconcile
+from otel_effects.cli import analyze, demo, doctor, init, ops, reconcile
 from otel_effects.cli.output import BAD_INPUT, BadUsage, say
 from otel_effects.runtime.errors import ContractError
 from otel_effects.runtime.resolution import NotResolved
@@ -24,6 +24,8 @@ app.command(epilog="Example: otel-effects demo --keep demo-output")(demo.demo)
 app.command(epilog="Example: otel-effects analyze --config effects.yaml traces/*.jsonl.gz")(
     analyze.analyze
 )
+app.command(epilog="Example: otel-effects init traces.jsonl")(init.init)
+app.command(epilog="Example: otel-effects doctor --config otel-effects.yaml")(doctor.doctor)
 app.add_typer(ops.app, name="ops")
 app.command(epilog="Example: otel-effects reconcile --app billing.tools --once")(
     reconcile.reconcile

@@ -3,11 +3,9 @@
 import importlib
 import os
 import signal
-import sys
 import threading
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +13,7 @@ from opentelemetry import trace
 
 from otel_effects.cli import ops
 from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, say, warn
+from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools
 from otel_effects.core.advice import State
 from otel_effects.runtime.engine import Engine, using
 from otel_effects.runtime.settings import Settings
@@ -23,10 +22,8 @@ from otel_effects.store.url import open_store
 
 
 def reconcile(
-    app: Annotated[
-        list[str],
-        typer.Option(metavar="MODULE", help="A module that declares tools. May be repeated."),
-    ],
+    app: AppOption = None,
+    config: ConfigOption = None,
     once: Annotated[bool, typer.Option("--once", help="Do what is due now, then exit.")] = False,
     service: Annotated[
         str | None,
@@ -39,10 +36,11 @@ def reconcile(
 
     Runs until it is stopped, then lists the operations that need a person.
     """
-    for module in app:
-        _import(module)
+    declare_tools(app, config)
     if not declared_tools():
-        raise BadUsage(f"{', '.join(app)} declares no tool; name the module that uses @effect")
+        raise BadUsage(
+            "no tool is declared; give --app a module that uses @effect, or give --config"
+        )
     _export_if_configured(service)
 
     settings = replace(Settings.from_environment(), store_url=store)
@@ -58,14 +56,6 @@ def reconcile(
     ops.list_operations(
         state=State.NEEDS_HUMAN, service=engine.service, store=store, as_json=as_json
     )
-
-
-def _import(module: str) -> None:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        importlib.import_module(module.removesuffix(".py").replace(os.sep, "."))
-    except Exception as error:  # noqa: BLE001  The user's module can fail in any way.
-        raise BadUsage(f"cannot import {module}: {type(error).__name__}: {error}") from None
 
 
 def _export_if_configured(service: str | None) -> None:
@@ -97,7 +87,7 @@ def _say_what_is_out_of_reach(engine: Engine) -> None:
         if service != engine.service:
             warn(f"{count} operation(s) of {tool} belong to {service}; pass --service {service}")
         elif tool not in declared_tools():
-            warn(f"{count} operation(s) of {tool} await a probe, and no --app declares that tool")
+            warn(f"{count} operation(s) of {tool} await a probe, and that tool is not declared")
 
 
 def _serve(engine: Engine) -> None:

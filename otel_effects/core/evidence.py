@@ -35,6 +35,7 @@ class Transport(StrEnum):
     PAUSED = "paused"
 
 
+WRITES = frozenset({ToolClass.UPSERT, ToolClass.KEYED, ToolClass.ONE_SHOT})
 LIVE = frozenset({Transport.OK, Transport.ERROR, Transport.NO_RESPONSE, Transport.PENDING})
 IGNORED = frozenset({Transport.BLOCKED, Transport.PAUSED})
 
@@ -179,7 +180,7 @@ def _precedence(record: Evidence) -> tuple[bool, bool, bool, float, str]:
     if not isinstance(record, Attempt):
         return False, False, True, record.end, repr(record)
     # An MCP client and its server both record a call, and only one of them may know its contract.
-    declared = record.tool_class is not ToolClass.UNKNOWN
+    declared = record.tool_class in WRITES
     # A presumed end gives way to a later sign of life.
     finished = record.transport is not Transport.PENDING and record.error_type != LEASE_EXPIRED
     return declared, record.transport is Transport.OK, finished, record.end, repr(record)

@@ -14,12 +14,10 @@ from typing import Any
 from opentelemetry import context
 
 from otel_effects.core.evidence import ToolClass, Transport
-from otel_effects.core.failures import failure_transport, is_pause
 from otel_effects.runtime.chain import INVOCATION, Chain
-from otel_effects.runtime.contract import Contract
 from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.engine import Engine, current_engine
-from otel_effects.runtime.errors import NotApplied
+from otel_effects.runtime.exceptions import transport_of
 from otel_effects.runtime.guard import Admission
 from otel_effects.runtime.operation import CURRENT
 from otel_effects.runtime.probe import ref_text
@@ -31,10 +29,6 @@ from otel_effects.telemetry.contain import contained, warn_once
 
 # Takes the arguments that the guard fills in.
 Body = Callable[[Mapping[str, object]], Any]
-
-# Set on a `NotApplied` once it has spoken for a call: it says nothing about an enclosing tool.
-_SPENT = "_otel_effects_spent"
-_MAX_CAUSES = 8
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -97,7 +91,7 @@ class Call:
             CURRENT.reset(operation)
             ACTIVE.reset(active)
         if error is not None:
-            self._finish(transport_of(error, self.tool.contract), type(error).__qualname__)
+            self._finish(transport_of(error, self.tool.contract.rejects), type(error).__qualname__)
 
     def _give_up(self) -> None:
         if not self.finished:
@@ -268,20 +262,3 @@ def _equal(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
     with contained("comparing arguments"):
         return dict(one) == dict(other)
     return False
-
-
-def transport_of(error: BaseException, contract: Contract) -> Transport:
-    if any(is_pause(kind.__name__, kind.__module__) for kind in type(error).__mro__):
-        return Transport.PAUSED
-    if isinstance(error, NotApplied) and not getattr(error, _SPENT, False):
-        vars(error)[_SPENT] = True
-        return Transport.REJECTED
-    if isinstance(error, contract.rejects):
-        return Transport.REJECTED
-    names = []
-    cause: BaseException | None = error
-    for _ in range(_MAX_CAUSES):
-        if cause is not None:
-            names += [kind.__name__ for kind in type(cause).__mro__]
-            cause = cause.__cause__ or cause.__context__
-    return failure_transport(names)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from opentelemetry.trace import Span
 
 from otel_effects.runtime.dispatch import Dispatch
+from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.request import Setting
 from otel_effects.runtime.tool import Tool
 
@@ -20,6 +21,8 @@ class Chain:
     def __init__(self, host: Span | None = None) -> None:
         self.last: Dispatch | None = None
         self.closed = False
+        # A refusal that an inner layer has passed on as a result, for the outer ones to restate.
+        self.refusal: Refused | None = None
         self._host = host
         self._uncommitted: list[Dispatch] = []
         self._lock = threading.Lock()
@@ -32,7 +35,7 @@ class Chain:
     def add(self, dispatch: Dispatch) -> None:
         with self._lock:
             self._uncommitted.append(dispatch)
-            self.last = dispatch
+            self.last, self.refusal = dispatch, None
 
     def withdraw(self, dispatch: Dispatch) -> None:
         with self._lock:

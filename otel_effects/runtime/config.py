@@ -1,6 +1,7 @@
 """The YAML file that declares tools by name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,44 +10,125 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from otel_effects.runtime.contract import Contract, Mode, declare, suggestion
 from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.probe import Probe
+from otel_effects.runtime.references import check_reference, import_reference
 
 MAX_BYTES = 1024 * 1024
-_SECTIONS = ["tools"]
+_SECTIONS = ["tools", "tenant", "verdicts"]
+_TENANT_SOURCES = ["argument", "context", "baggage", "fn"]
+_PROBE_KEYS = ["fn", "authority", "lag", "timeout"]
 _CODE_OPTIONS = ("probe", "outcome", "ref", "rejects")
+
+_Resolver = Callable[[object], Any]
 
 
 class ConfigError(ContractError):
     """The message names the file, the key and the fix."""
 
 
-def read_contracts(path: Path) -> dict[str, Contract]:
-    """The contracts by tool name, without the options that name code: nothing is imported."""
-    contracts = {}
-    for name, options in _tools(path).items():
-        if not isinstance(options, Mapping):
-            raise ConfigError(f"{path}: tools.{name}: must hold options, as in {{class: read}}")
-        data = {key: value for key, value in options.items() if key not in _CODE_OPTIONS}
+@dataclass(frozen=True, slots=True)
+class Config:
+    """Reading one imports nothing. `contracts` lack the options that name code."""
+
+    path: Path | None = None
+    contracts: dict[str, Contract] = field(default_factory=dict)
+    tenant: tuple[str, str] | None = None  # The kind of source, and the name in it.
+    verdicts: bool = False
+    _options: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+
+    def whole_contract(self, name: str) -> Contract:
+        """With the code that it names imported. Raises `ConfigError`."""
         try:
-            contracts[str(name)] = declare({"name": str(name), **data}, Mode.OBSERVE)
+            return _declare(
+                name, self._options[name] | _code(self._options[name], import_reference)
+            )
         except ContractError as error:
-            raise ConfigError(f"{path}: tools.{name}.{error}") from None
-    return contracts
+            raise self.error(f"tools.{name}.{error}") from None
+
+    def error(self, problem: str) -> ConfigError:
+        return ConfigError(f"{self.path}: {problem}")
 
 
-def _tools(path: Path) -> Mapping[Any, Any]:
+def read_config(path: Path) -> Config:
     document = _load(path) or {}
-    if not isinstance(document, Mapping):
-        raise ConfigError(f"{path}: must be a mapping that starts with `tools:`")
-    for section in document:
-        if section not in _SECTIONS:
-            raise ConfigError(f"{path}: {section}: no such key; {suggestion(section, _SECTIONS)}")
-    tools = document.get("tools") or {}
-    if not isinstance(tools, Mapping):
-        raise ConfigError(f"{path}: tools: must map each tool's name to its options")
-    return tools
+    try:
+        _check_keys(document, _SECTIONS, "")
+        tools = document.get("tools") or {}
+        if not isinstance(tools, Mapping):
+            raise ContractError("tools: must map each tool's name to its options")
+        if not isinstance(verdicts := document.get("verdicts", False), bool):
+            raise ContractError("verdicts: must be true or false")
+        options = {str(name): entry for name, entry in tools.items()}
+        contracts = {name: _contract(name, entry) for name, entry in options.items()}
+        return Config(path, contracts, _tenant(document.get("tenant")), verdicts, options)
+    except ContractError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
-def _load(path: Path) -> object:
+def _contract(name: str, options: object) -> Contract:
+    if not isinstance(options, dict):
+        raise ContractError(f"tools.{name}: must hold options, as in {{class: read}}")
+    try:
+        _code(options, check_reference)
+        return _declare(name, {k: v for k, v in options.items() if k not in _CODE_OPTIONS})
+    except ContractError as error:
+        raise ContractError(f"tools.{name}.{error}") from None
+
+
+def _declare(name: str, options: Mapping[str, Any]) -> Contract:
+    return declare({"name": name, **options}, Mode.OBSERVE)
+
+
+def _code(options: Mapping[str, Any], resolve: _Resolver) -> dict[str, object]:
+    code: dict[str, object] = {}
+    for option in _CODE_OPTIONS:
+        value = options.get(option)
+        if option == "probe" and isinstance(value, Mapping):
+            _check_keys(value, _PROBE_KEYS, "probe.")
+        try:
+            if option == "probe" and isinstance(value, Mapping):
+                code[option] = _probe(value, resolve)
+            elif option == "rejects" and isinstance(value, list):
+                code[option] = [resolve(reference) for reference in value]
+            elif value is not None:
+                code[option] = resolve(value)
+        except ContractError as error:
+            raise ContractError(f"{option}: {error}") from None
+    return code
+
+
+def _probe(options: Mapping[str, Any], resolve: _Resolver) -> Probe:
+    function = resolve(options.get("fn"))
+    settings = {"authority": None} | {key: value for key, value in options.items() if key != "fn"}
+    # Until the function is imported, any callable lets the other settings be checked.
+    return Probe(list if resolve is check_reference else function, **settings)  # type: ignore[arg-type]
+
+
+def _tenant(source: Any) -> tuple[str, str] | None:
+    if source is None:
+        return None
+    _check_keys(source, _TENANT_SOURCES, "tenant.")
+    if len(source) != 1 or not isinstance(name := next(iter(source.values())), str):
+        raise ContractError("tenant: must name one source, as in {context: tenant_id}")
+    (kind,) = source
+    if kind == "fn":
+        try:
+            check_reference(name)
+        except ContractError as error:
+            raise ContractError(f"tenant.fn: {error}") from None
+    return kind, name
+
+
+def _check_keys(mapping: object, known: list[str], prefix: str) -> None:
+    if not isinstance(mapping, Mapping):
+        where = f"{prefix[:-1]}: " if prefix else ""
+        raise ContractError(f"{where}must be a mapping with keys from {', '.join(known)}")
+    for key in mapping:
+        if key not in known:
+            raise ContractError(f"{prefix}{key}: no such key; {suggestion(key, known)}")
+
+
+def _load(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -112,7 +112,7 @@ _EXPECTED = {
     "identity": 'must be a list of argument names, or "all"',
     "ignore": "must be a list of argument names",
     "keep": "must be a list of argument names",
-    "probe": 'must be Probe(function, authority="...")',
+    "probe": 'must be Probe(function, authority="..."); in YAML, {fn: module:name, authority: ...}',
     "rejects": "must be a list of exception classes",
 }
 

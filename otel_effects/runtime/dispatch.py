@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from otel_effects.core.advice import Assessment, assess
+from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import IGNORED, LIVE, Attempt, ToolClass, Transport
 from otel_effects.runtime.engine import Engine
 from otel_effects.runtime.guard import Admission
@@ -46,6 +47,11 @@ class Dispatch:
     @property
     def ended(self) -> bool:
         return self.attempt.transport is not Transport.PENDING
+
+    @property
+    def subject(self) -> Subject:
+        """As this call's span gives it. The operation may have begun in another run."""
+        return replace(self._admission.record.subject, run_id=self.request.run_id)
 
     def as_upstream(self, tool: str) -> Upstream:
         request = self.request
@@ -87,7 +93,7 @@ class Dispatch:
 
     def leave(self) -> None:
         alive = replace(self.attempt, end=max(self.attempt.start, self._engine.clock()))
-        self.span.leave(self._admission.record.subject, alive)
+        self.span.leave(self.subject, alive)
 
     def withdraw(self) -> None:
         if self.attempt.tool_class is not ToolClass.READ:
@@ -99,6 +105,15 @@ class Dispatch:
         if os.getpid() != self._pid:
             return  # The body forked. The attempt is the parent's to record.
         attempt, retryable = self.attempt, True
+        subject = self.subject
+        if self.refusal and not self.request.tool.declared:
+            theirs = self.refusal.operation_id
+            if theirs and theirs != subject.id:
+                # A server that knows the contract took this for a retry, and has recorded it so.
+                self.withdraw()
+                part = replace(subject, id=theirs)
+                self.span.end_as_part(part, attempt, retryable=self.refusal.retryable)
+                return
         if (attempt.tool_class, attempt.transport) == (ToolClass.UNKNOWN, Transport.OK):
             # Repeats of an undeclared success pass for reads. This caller saw no success.
             attempt = attempt if delivered else replace(attempt, transport=Transport.NO_RESPONSE)
@@ -108,7 +123,6 @@ class Dispatch:
                 retryable = self.assessment().retryable
         if self.refusal:
             retryable = self.refusal.retryable
-        subject = replace(self._admission.record.subject, run_id=self.request.run_id)
         self.span.end(subject, attempt, retryable=retryable)
         if attempt.terms.probed:
             self._engine.wake()

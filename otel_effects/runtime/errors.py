@@ -43,6 +43,7 @@ class Refused(Exception):
         self.retry_after = retry_after
         self.ref = ref
         self.verified = verified
+        self._stopped = True  # False when it stands in for the timeout of a call that was made.
 
     def to_dict(self) -> dict[str, Any]:
         optional = {

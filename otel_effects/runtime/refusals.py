@@ -72,9 +72,12 @@ def unanswered(request: Request, operation_id: str, so_far: Assessment, now: flo
     message = f"{tool} did not answer in time, and may have taken effect."
     if so_far.retryable:
         message += " It is safe to call it again with exactly the same arguments."
-        return refuse(message, [*check, tool], retryable=True)
-    message += " Do not repeat it, and do not report it as done or as failed."
-    return refuse(message, check, retry_after=_until_known(request, so_far, now))
+        answer = refuse(message, [*check, tool], retryable=True)
+    else:
+        message += " Do not repeat it, and do not report it as done or as failed."
+        answer = refuse(message, check, retry_after=_until_known(request, so_far, now))
+    answer._stopped = False
+    return answer
 
 
 def invalid_arguments(request: Request, operation_id: str) -> Refused:

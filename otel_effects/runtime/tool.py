@@ -48,5 +48,9 @@ def register(tool: Tool) -> None:
     _declared[name] = tool
 
 
+def register_if_free(tool: Tool) -> None:
+    _declared.setdefault(tool.contract.name, tool)
+
+
 def declared_tools() -> Mapping[str, Tool]:
     return _declared.copy()

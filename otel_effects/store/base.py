@@ -14,6 +14,8 @@ _PAGE = 500
 class Store(ABC):
     """Connects on first use, is safe to share between threads, and fails with `StoreError`."""
 
+    location: str = ""  # Fit to be shown: it holds no password.
+
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:
         """A consistent view, which does not hold up other processes' writes."""

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from otel_effects.store.base import Store
-from otel_effects.store.errors import StoreError
+from otel_effects.store.errors import StoreError, StoreMissing
 from otel_effects.store.migrations import MIGRATIONS, migrate, stored_version
 from otel_effects.store.transaction import Transaction
 
@@ -27,6 +27,7 @@ class SqliteStore(Store):
         busy_timeout: float = BUSY_TIMEOUT,
     ) -> None:
         self._path = path.absolute()  # The process may change its directory later.
+        self.location = str(self._path)
         self._create = create
         self._create_folder = create_folder
         self._busy_timeout = busy_timeout
@@ -72,6 +73,8 @@ class SqliteStore(Store):
                 self._path, self._busy_timeout, isolation_level=None, check_same_thread=False
             )
             self._prepare(connection)
+        except StoreMissing:
+            raise
         except (OSError, sqlite3.Error, StoreError) as error:
             if connection:
                 connection.close()
@@ -81,6 +84,9 @@ class SqliteStore(Store):
 
     def _ensure_file(self) -> None:
         if not self._create:
+            can_be_made = self._create_folder or os.access(self._path.parent, os.W_OK)
+            if can_be_made and not self._path.exists():
+                raise StoreMissing(self.location)
             self._path.stat()
             return
         if self._create_folder:

@@ -38,6 +38,17 @@ def _can_carry_evidence(span: Span) -> bool:
     return room >= _ROOM_NEEDED and names.KIND not in attributes
 
 
+def mark_as_part(span: Span, subject: Subject, request_hash: str, number: int | None) -> None:
+    """Tie a span to its operation, when another span carries the evidence for the call."""
+    with contained("tagging a span"):
+        span.set_attribute(names.OPERATION_ID, subject.id)
+        span.set_attribute(names.REQUEST_HASH, request_hash)
+        if subject.run_id:
+            span.set_attribute(names.RUN_ID, subject.run_id)
+        if number:
+            span.set_attribute(names.ATTEMPT, number)
+
+
 class AttemptSpan:
     """Nothing here raises."""
 
@@ -93,6 +104,13 @@ class AttemptSpan:
                 if attempt.transport not in NOT_FAILURES:
                     self._span.set_status(StatusCode.ERROR)
             self._span.end(nanoseconds(attempt.end))
+
+    def end_as_part(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
+        mark_as_part(self._span, subject, attempt.request_hash, None)
+        with contained("ending a span"):
+            self._span.set_attribute(names.RETRYABLE, retryable)
+            if not self._hosted:
+                self._span.end(nanoseconds(attempt.end))
 
     def _tag_host(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
         host, self._span = self._span, trace.INVALID_SPAN

@@ -9,10 +9,10 @@ _MAX_REMEMBERED = 1000
 _said: set[str] = set()
 
 
-def warn_once(message: str) -> None:
+def warn_once(message: str, level: int = logging.WARNING) -> None:
     if message not in _said and len(_said) < _MAX_REMEMBERED:
         _said.add(message)
-        logger.warning("otel-effects: %s", message)
+        logger.log(level, "otel-effects: %s", message)
 
 
 class contained:  # noqa: N801  Named like `contextlib.suppress`.

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
+    WRITES,
     Attempt,
     Authority,
     Evidence,
@@ -79,7 +80,7 @@ def better_subject(known: Subject | None, new: Subject, evidence: Evidence) -> S
     from another service."""
     if known is None:
         return new
-    informed = new.tool_class is not ToolClass.UNKNOWN or known.tool_class is ToolClass.UNKNOWN
+    informed = new.tool_class in WRITES or known.tool_class not in WRITES
     return new if isinstance(evidence, Attempt) and informed else known
 
 

@@ -47,6 +47,8 @@ class ToolSpan:
 
 def read_tool_span(span: SpanData) -> ToolSpan | None:
     attributes = span.attributes
+    if names.OPERATION_ID in attributes:
+        return None  # Part of a call that another span carries the evidence for.
     if attributes.get("openinference.span.kind") == "TOOL":
         producer, name = Producer.OPENINFERENCE, attributes.get("tool.name")
         arguments = _arguments(attributes.get("input.value"))

@@ -86,9 +86,7 @@ def test_mistakes_get_one_line(stuck, tmp_path):
     )
     assert "say who" in cli("ops", "resolve", stuck, "closed", "--by", " ").complaint
     assert "not_applied" in cli("ops", "resolve", stuck, "done", "--by", "me").complaint
-    assert (
-        "No such file" in cli("ops", "list", "--store", f"sqlite:///{tmp_path}/typo.db").complaint
-    )
+    assert "no store at" in cli("ops", "list", "--store", f"sqlite:///{tmp_path}/typo.db").complaint
     assert not (tmp_path / "typo.db").exists()
 
 
@@ -109,11 +107,23 @@ def test_reconcile_once_probes_what_is_due(world, provider):
 
 def test_reconcile_needs_a_module_that_declares_tools():
     assert "cannot import nope" in cli("reconcile", "--app", "nope").complaint
-    assert "declares no tool" in cli("reconcile", "--app", "json").complaint
+    assert "no tool is declared" in cli("reconcile", "--app", "json").complaint
 
 
 @pytest.mark.parametrize(
-    "command", ["", "demo", "analyze", "reconcile", "ops", "ops list", "ops show", "ops resolve"]
+    "command",
+    [
+        "",
+        "demo",
+        "analyze",
+        "reconcile",
+        "init",
+        "doctor",
+        "ops",
+        "ops list",
+        "ops show",
+        "ops resolve",
+    ],
 )
 def test_help_has_an_example(command):
     finished = cli(*command.split(), "--help")

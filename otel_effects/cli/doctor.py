@@ -1,0 +1,122 @@
+"""`otel-effects doctor`."""
+
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+import typer
+
+from otel_effects.cli.output import FINDINGS, JsonOption, StoreOption, print_json, print_table
+from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools
+from otel_effects.core.evidence import Authority, ToolClass
+from otel_effects.instrumentation.adapters.known import ADAPTERS
+from otel_effects.instrumentation.hooks import Adapter, locate
+from otel_effects.runtime.contract import Contract
+from otel_effects.runtime.settings import Settings
+from otel_effects.runtime.tool import declared_tools
+from otel_effects.store.errors import StoreError, StoreMissing
+from otel_effects.store.url import open_store
+from otel_effects.telemetry.attributes import UNKNOWN_SERVICE
+from otel_effects.telemetry.emitter import Emitter
+
+
+class Check(NamedTuple):
+    area: str
+    name: str
+    status: Literal["ok", "absent", "warning", "error"]
+    detail: str
+
+
+def doctor(
+    app: AppOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what is hooked, where data goes, and what the declared tools lack.
+
+    Run it in the agent's environment. Exits with 1 if something is broken.
+    """
+    Settings.from_environment()
+    declare_tools(app, config)
+    checks = [
+        *map(_framework, ADAPTERS),
+        *_settings(),
+        _ledger(store),
+        Check("config", "file", "ok" if config else "absent", str(config or "none is set")),
+        *(_tool(tool.contract) for tool in declared_tools().values()),
+    ]
+    if as_json:
+        for check in checks:
+            print_json(check._asdict())
+    else:
+        print_table(Check._fields, checks)
+    if any(check.status == "error" for check in checks):
+        raise typer.Exit(FINDINGS)
+
+
+def _framework(adapter: Adapter) -> Check:
+    version = adapter.version()
+    if version is None:
+        return Check("framework", adapter.name, "absent", "not installed")
+    for hook in adapter.hooks(version):
+        try:
+            locate(importlib.import_module(hook.module), hook.target)
+        except Exception as error:  # noqa: BLE001  Importing a framework can fail in any way.
+            detail = f"{version}: cannot hook {hook.module}:{hook.target} ({type(error).__name__})"
+            return Check("framework", adapter.name, "error", detail)
+    return Check("framework", adapter.name, "ok", f"{version}: hooked once instrumented")
+
+
+def _settings() -> Iterator[Check]:
+    env = os.environ.get
+    disabled = {
+        name.strip() for name in env("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").split(",")
+    }
+    if disabled & {"otel_effects", "*"}:
+        detail = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS switches it off"
+        yield Check("framework", "instrumentor", "error", detail)
+
+    service = Emitter().service_name()
+    if service == UNKNOWN_SERVICE:
+        detail = "set OTEL_SERVICE_NAME before enforcing: it is part of every operation id"
+        yield Check("telemetry", "service", "warning", detail)
+    else:
+        yield Check("telemetry", "service", "ok", service)
+
+    exporter = env("OTEL_TRACES_EXPORTER") or "otlp"
+    if env("OTEL_SDK_DISABLED", "").lower() == "true" or exporter == "none":
+        yield Check("telemetry", "exporter", "warning", "none: verdicts are only in the ledger")
+    elif "otlp" in exporter:
+        endpoint = env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or env("OTEL_EXPORTER_OTLP_ENDPOINT")
+        shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", endpoint) if endpoint else "localhost (default)"
+        yield Check("telemetry", "exporter", "ok", f"{exporter} to {shown}; not contacted")
+    else:
+        yield Check("telemetry", "exporter", "ok", exporter)
+
+
+def _ledger(url: str | None) -> Check:
+    try:
+        with closing(open_store(url, create=False)) as store, store.write():
+            return Check("ledger", "store", "ok", store.location)
+    except StoreMissing as missing:
+        return Check("ledger", "store", "ok", f"{missing.location}, to be made at the first write")
+    except StoreError as error:
+        return Check("ledger", "store", "error", str(error))
+
+
+def _tool(contract: Contract) -> Check:
+    summary = f"{contract.tool_class}, {contract.mode}"
+    if contract.tool_class is ToolClass.READ:
+        return Check("tool", contract.name, "ok", "read")
+    gaps = []
+    if contract.probe is None:
+        gaps.append("no probe, so an unknown outcome goes to a person")
+    elif contract.probe.authority is not Authority.AUTHORITATIVE:
+        gaps.append(f"a {contract.probe.authority} probe cannot verify an absence")
+    if contract.settle is None:
+        gaps.append("no settle, so finding nothing proves nothing")
+    return Check("tool", contract.name, "warning" if gaps else "ok", "; ".join([summary, *gaps]))

@@ -1,0 +1,46 @@
+"""`otel-effects init`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_effects.analysis.inventory import read_inventory
+from otel_effects.cli.output import BadUsage, JsonOption, print_json, say, warn
+from otel_effects.cli.sources import open_source
+from otel_effects.cli.starter import starter_config, suggest
+
+
+def init(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE", help="OTLP/JSON traces, or an MCP tools/list result; - is stdin."
+        ),
+    ],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - is stdout.")
+    ] = "otel-effects.yaml",
+    as_json: JsonOption = False,
+) -> None:
+    """Write a commented starter config. With --json, only list what it would hold."""
+    with open_source(source) as (file, label):
+        tools = read_inventory(file, label, warn)
+    if not tools:
+        raise BadUsage(f"{label}: found no tools")
+    if as_json:
+        for tool in tools:
+            tool_class, why = suggest(tool)
+            print_json(
+                {"tool": tool.name, "class": tool_class, "why": why, "arguments": tool.arguments}
+            )
+    elif output == "-":
+        sys.stdout.write(starter_config(tools))
+    else:
+        try:
+            with Path(output).open("x", encoding="utf-8") as target:
+                target.write(starter_config(tools))
+        except OSError as error:
+            raise BadUsage(f"{output}: {error.strerror}; choose another with --output") from None
+        say(f"wrote {len(tools)} tool(s) to {output}; check it, and set OTEL_EFFECTS_CONFIG")

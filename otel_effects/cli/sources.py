@@ -1,0 +1,54 @@
+"""What commands read beside their options: files or stdin, and the user's modules."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from otel_effects.cli.output import BadUsage
+from otel_effects.instrumentation.catalog import Catalog
+from otel_effects.runtime.config import Config, read_config
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", envvar="OTEL_EFFECTS_CONFIG", metavar="FILE", help="YAML that declares tools."
+    ),
+]
+AppOption = Annotated[
+    list[str] | None,
+    typer.Option("--app", metavar="MODULE", help="A module that uses @effect. May be repeated."),
+]
+
+
+@contextmanager
+def open_source(name: str) -> Iterator[tuple[io.BufferedReader, str]]:
+    if name == "-":
+        yield cast(io.BufferedReader, sys.stdin.buffer), "stdin"
+        return
+    try:
+        file = Path(name).open("rb")  # noqa: SIM115  Errors of the block are not this file's.
+    except OSError as error:
+        raise BadUsage(f"{name}: {error.strerror}") from None
+    with file:
+        yield file, name
+
+
+def declare_tools(modules: list[str] | None, config: Path | None) -> Config:
+    """Import the user's modules and the code that their config names, as an agent would."""
+    sys.path.insert(0, str(Path.cwd()))
+    for module in modules or ():
+        try:
+            importlib.import_module(module.removesuffix(".py").replace(os.sep, "."))
+        except Exception as error:  # noqa: BLE001  The user's module can fail in any way.
+            raise BadUsage(f"cannot import {module}: {type(error).__name__}: {error}") from None
+    catalog = Catalog(read_config(config) if config else Config())
+    for problem in catalog.import_all():
+        raise problem
+    return catalog.config

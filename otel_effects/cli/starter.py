@@ -1,0 +1,71 @@
+"""The text of a starter config."""
+
+import json
+import re
+
+from otel_effects.analysis.inventory import KnownTool
+
+_READ_VERB = re.compile(
+    r"(get|list|search|find|read|fetch|describe|show|query|look_?up)([A-Z_.-]|$)"
+)
+_KEY_ARGUMENT = re.compile(r"idempotenc[ey]_?(key|token)$", re.IGNORECASE)
+_HEADER = """\
+# Tools for otel-effects. Point OTEL_EFFECTS_CONFIG at this file.
+#
+# As it stands it only observes. Check each class first:
+#   read      changes nothing
+#   upsert    writes under a stable id, so a repeat is harmless
+#   keyed     the provider honours an idempotency key
+#   one_shot  any other write
+# Then fill in the commented lines of each write, and let `otel-effects doctor` check them.
+
+# tenant: {context: tenant_id}  # or {argument: NAME}, {baggage: KEY}, {fn: module:name}
+
+tools:
+"""
+
+
+def suggest(tool: KnownTool) -> tuple[str, str]:
+    """A class, and why. When in doubt it is a write."""
+    if tool.declared_class:
+        return tool.declared_class, "as its spans say"
+    if tool.read_only is not None:
+        kind = "read" if tool.read_only else "one_shot"
+        return kind, f"the server says that it {'only reads' if tool.read_only else 'writes'}"
+    if _READ_VERB.match(tool.name):
+        return "read", "a guess from its name: check it"
+    return "one_shot", "a guess: nothing says that it only reads"
+
+
+def starter_config(tools: list[KnownTool]) -> str:
+    return _HEADER + "\n".join(map(_entry, tools))
+
+
+def _entry(tool: KnownTool) -> str:
+    tool_class, why = suggest(tool)
+    lines = [f"class: {tool_class}  # {why}"]
+    if tool_class == "keyed":
+        lines.append(
+            f"key_window: {tool.key_window or 3600:.0f}  # seconds that the provider keeps a key"
+        )
+    if tool_class != "read":
+        keys = [name for name in tool.arguments if _KEY_ARGUMENT.search(name)]
+        names = [name for name in tool.required or tool.arguments if name not in keys]
+        identity = f"[{', '.join(map(_scalar, names))}]" if names else "all"
+        lines += [
+            f"# identity: {identity}  # keep those that name the operation, not its wording",
+            *(
+                f"# key_argument: {_scalar(key)}  # with class: keyed, and a key_window"
+                for key in keys
+            ),
+            "# probe: {fn: 'your_module:find', authority: authoritative}",
+            "# settle: 2m  # the longest that a request can take to show",
+            "# mode: enforce",
+        ]
+    return f"  {_scalar(tool.name)}:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _scalar(text: str) -> str:
+    """Quoted unless YAML is sure to read it back as the same text."""
+    plain = re.fullmatch(r"[A-Za-z_][\w.-]*", text, re.ASCII)
+    return text if plain and text.lower() not in ("true", "false", "null") else json.dumps(text)

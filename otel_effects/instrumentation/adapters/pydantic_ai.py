@@ -1,0 +1,82 @@
+"""pydantic-ai: function toolsets, MCP toolsets and any other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from otel_effects.instrumentation.hooks import Adapter, Hook
+from otel_effects.instrumentation.seam import async_hook
+from otel_effects.instrumentation.tap import tap
+from otel_effects.instrumentation.tool_call import DetailedCall
+from otel_effects.runtime.errors import Refused
+
+
+@cache
+def _refusal_part() -> Any:
+    from pydantic_ai.messages import ToolReturnPart
+
+    def as_it_is(name: str) -> Any:
+        return lambda part, **_: getattr(ToolReturnPart, name)(part, wrap_if_error=False)
+
+    # A failed result is otherwise shown to the model as an escaped string inside other JSON.
+    methods = {name: as_it_is(name) for name in ("model_response_str", "model_response_object")}
+    part = type("RefusalPart", (ToolReturnPart,), methods)
+    part.__reduce__ = lambda self: (object.__new__, (ToolReturnPart,), vars(self))  # type: ignore[assignment,method-assign,misc]
+    return part
+
+
+def _function_of(tool: Any) -> Any:
+    while hasattr(tool, "source_tool"):  # Combined toolsets wrap their members' tools.
+        tool = tool.source_tool
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return tap(schema, "function") if type(schema).__name__ == "FunctionSchema" else None
+
+
+def _describe(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> DetailedCall:
+    from pydantic_ai.exceptions import ToolFailed, ToolFailedError
+
+    (validated,) = args
+    call, definition = validated.call, validated.tool.tool_def
+    function = _function_of(validated.tool)
+
+    def proceed(filled: Mapping[str, Any]) -> Any:
+        if not filled:
+            return wrapped(*args, **kwargs)
+        return wrapped(
+            replace(validated, validated_args={**validated.validated_args, **filled}), **kwargs
+        )
+
+    def refuse(refusal: Refused) -> Any:
+        """As a failure, which spends none of the tool's retry budget."""
+        if not kwargs.get("wrap_validation_errors", True):
+            raise ToolFailed(str(refusal))
+        part = manager._wrap_error_as_failed(
+            call.tool_name, call, ToolFailed(str(refusal))
+        ).tool_failed
+        part.__class__ = _refusal_part()
+        raise ToolFailedError(part)
+
+    hints = getattr(definition, "annotations", None)
+    return DetailedCall(
+        framework="pydantic-ai",
+        name=call.tool_name,
+        # A function's one model argument is flattened for the model, and the config names those.
+        arguments=call.args_as_dict() if function else validated.validated_args,
+        proceed=proceed,
+        refuse=refuse,
+        call_id=call.tool_call_id,
+        conversation_id=validated.ctx.conversation_id,
+        schema=definition.parameters_json_schema,
+        read_only=getattr(hints, "read_only", None) is True,
+        context=validated.ctx.deps,
+        agent_tools=manager.tools or (),
+        function=function,
+    )
+
+
+ADAPTER = Adapter(
+    "pydantic-ai",
+    ("pydantic-ai-slim",),
+    lambda _: [Hook("pydantic_ai.tool_manager", "ToolManager._raw_execute", async_hook(_describe))],
+)

@@ -1,0 +1,113 @@
+"""The contract of each tool that a framework calls: from the config, or else our guess."""
+
+import difflib
+import logging
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry import baggage
+
+from otel_effects.core.admission import Refusal
+from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.runtime.config import Config, ConfigError
+from otel_effects.runtime.contract import suggestion, undeclared
+from otel_effects.runtime.errors import ContractError, Refused
+from otel_effects.runtime.references import import_reference
+from otel_effects.runtime.refusals import CHECK_OPERATION
+from otel_effects.runtime.runs import name_text
+from otel_effects.runtime.tool import Tool, register_if_free
+from otel_effects.telemetry.contain import contained, warn_once
+
+_MAX_UNDECLARED = 10_000
+
+
+class Catalog:
+    """The code that the config names is imported at the first call of any tool. At start-up the
+    application's modules may not be importable yet."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._tools: dict[str, Tool] = {}
+        self._imported = False
+        self._undeclared = lru_cache(_MAX_UNDECLARED)(self._guess)
+
+    def import_all(self) -> list[ConfigError]:
+        """Make the tools known to the reconciler, which may have work from before a restart."""
+        problems = []
+        for name in self.config.contracts:
+            try:
+                self._whole(name)
+            except ConfigError as error:
+                problems.append(error)
+        return problems
+
+    def tool(self, name: str, *, read_only: bool) -> Tool:
+        """Raises `Refused` for a tool that is to be enforced and cannot be."""
+        if not self._imported:
+            self._imported = True
+            for problem in self.import_all():
+                warn_once(str(problem), logging.ERROR)
+        if name not in self.config.contracts:
+            return self._undeclared(name, read_only)
+        try:
+            return self._whole(name)
+        except ConfigError as error:
+            self._object(name, error)
+            return Tool(self.config.contracts[name])
+
+    def check_arguments(self, name: str, known: Collection[str]) -> None:
+        """The first chance to see whether the config names arguments that the tool has."""
+        contract = self.config.contracts.get(name)
+        for option, names in contract.named_arguments.items() if contract else ():
+            for argument in names:
+                if argument not in known:
+                    problem = f"the tool has no argument {argument}; {suggestion(argument, known)}"
+                    self._object(name, self.config.error(f"tools.{name}.{option}: {problem}"))
+
+    def tenant(self, call: ToolCall) -> str | None:
+        if self.config.tenant is None:
+            return None
+        with contained("reading the tenant"):
+            found = self._read_tenant(call, *self.config.tenant)
+            return None if found is None else name_text("tenant", found)
+        return None
+
+    def _read_tenant(self, call: ToolCall, source: str, name: str) -> object:
+        if source == "baggage":
+            return baggage.get_baggage(name)
+        if source == "fn":
+            try:
+                function: Any = import_reference(name)
+            except ContractError as error:
+                warn_once(str(self.config.error(f"tenant.fn: {error}")), logging.ERROR)
+                return None
+            return function(call)
+        holder = call.arguments if source == "argument" else call.context
+        return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+    def _whole(self, name: str) -> Tool:
+        if name not in self._tools:
+            tool = Tool(self.config.whole_contract(name))
+            register_if_free(self._tools.setdefault(name, tool))
+        return self._tools[name]
+
+    def _object(self, name: str, error: ConfigError) -> None:
+        warn_once(str(error), logging.ERROR)
+        if self.config.contracts[name].enforced:
+            message = f"{name} is switched off until a person mends its settings. Nothing was sent."
+            raise Refused(Refusal.MISCONFIGURED.value, message)
+
+    def _guess(self, name: str, read_only: bool) -> Tool:
+        for near in difflib.get_close_matches(name, self.config.contracts, n=1, cutoff=0.88):
+            warn_once(
+                f"{self.config.path}: tools.{near}: the tool {name} was called and is not "
+                "declared; did you mean that one?"
+            )
+        return Tool(
+            undeclared(name, read_only=read_only or name == CHECK_OPERATION), declared=False
+        )
+
+
+# Replaced as a whole by `instrument()`.
+current = Catalog(Config())

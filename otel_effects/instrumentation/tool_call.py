@@ -1,0 +1,63 @@
+"""How an adapter describes a call."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from opentelemetry.trace import Span
+
+from otel_effects.core.evidence import Transport
+from otel_effects.runtime.errors import Refused
+from otel_effects.runtime.upstream import Upstream
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolCall:
+    """A framework is about to call a tool.
+
+    Attributes:
+        framework: Any name. A call is only ever joined to one seen by another framework.
+        name: The tool's name, as the model and the config know it.
+        arguments: As the model gave them, without values that the framework injects.
+        proceed: Makes the call. Its argument holds the arguments to add or replace.
+        refuse: Turns a refusal into the framework's error result, and returns or raises that.
+        is_error: Whether a result reports a failure.
+        call_id: The model's id for the call.
+        conversation_id: Becomes the run id, unless the call is inside `run()`.
+        schema: The JSON Schema of the arguments, which gives their names and defaults.
+        read_only: A hint. It counts only for a tool that nobody has declared.
+        context: The object or mapping in which the config's `tenant: {context: NAME}` looks.
+        agent_tools: The names of the agent's tools.
+        span: The framework's own span for the call, if that is not the current span.
+        function: The user's function. If it is declared with `@effect`, that contract holds.
+    """
+
+    framework: str
+    name: str
+    arguments: Mapping[str, Any]
+    proceed: Callable[[Mapping[str, Any]], Any]
+    refuse: Callable[[Refused], Any]
+    is_error: Callable[[Any], bool] = lambda _: False
+    call_id: str | None = None
+    conversation_id: object = None
+    schema: Mapping[str, Any] | None = None
+    read_only: bool = False
+    context: object = None
+    agent_tools: Collection[str] = ()
+    span: Span | None = None
+    function: Callable[..., Any] | None = None
+
+
+class Failure(NamedTuple):
+    transport: Transport
+    refusal: Refused | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class DetailedCall(ToolCall):
+    """What our own adapters can add. This is not public."""
+
+    failure: Callable[[Any], Failure | None] = lambda _: None  # Says more than `is_error`.
+    abandoned: Callable[[], bool] = lambda: False  # The caller no longer waits for the result.
+    serves: bool = False  # The call came in over the wire, so nothing here encloses it.
+    upstream: Upstream | None = None

@@ -1,0 +1,104 @@
+"""`init` and `doctor`."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from otel_effects.runtime.config import read_config
+from tests.support.cli import cli
+from tests.support.evidence import DATA
+from tests.support.mailroom import ENFORCED, PROBED
+
+REAL_TOOLS = Path(__file__).parents[3] / "shared" / "tool-lists" / "github-mcp-server.json"
+TOOLS = [
+    {"name": "get_and_delete", "annotations": {"readOnlyHint": False}},
+    {"name": "status", "annotations": {"readOnlyHint": True}},
+    {"name": "pay", "inputSchema": {"properties": {"order": {}, "idempotencyKey": {}}}},
+    {"name": "odd: #name\n", "inputSchema": {"required": ["a\nmode: enforce"]}},
+]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def classes():
+    contracts = read_config(Path("otel-effects.yaml")).contracts
+    assert not any(contract.enforced for contract in contracts.values())
+    return {name: contract.tool_class for name, contract in contracts.items()}
+
+
+def test_a_config_from_traces_is_valid_as_it_is_and_once_uncommented():
+    traces = DATA / "traces" / "openllmetry-langchain.jsonl"
+    assert cli("init", traces).code == 0
+    assert classes() == {"get_order": "read", "send_email": "one_shot"}
+    assert cli("analyze", "--config", "otel-effects.yaml", traces).code == 1
+    assert "File exists" in cli("init", traces).complaint
+
+    path = Path("otel-effects.yaml")
+    assert "example.com" not in path.read_text()
+    path.write_text(re.sub(r"(?m)^    # ", "    ", path.read_text()))
+    contract = read_config(path).contracts["send_email"]
+    assert (contract.enforced, contract.identity) == (True, ("to", "subject"))
+
+
+@pytest.mark.parametrize(
+    "document", [TOOLS, {"tools": TOOLS}, {"id": 1, "result": {"tools": TOOLS}}]
+)
+def test_a_config_from_a_tool_list(document):
+    Path("tools.json").write_bytes(codecs.BOM_UTF8 + json.dumps(document, indent=1).encode())
+    assert "# key_argument: idempotencyKey" in cli("init", "tools.json", "-o", "-").out
+    cli("init", "tools.json")
+    assert list(classes().items()) == [
+        ("get_and_delete", "one_shot"),
+        ("status", "read"),
+        ("pay", "one_shot"),
+        ("odd: #name\n", "one_shot"),
+    ]
+
+
+@pytest.mark.skipif(not REAL_TOOLS.exists(), reason="GitHub's tool list is not part of the project")
+def test_a_config_from_a_real_tool_list():
+    cli("init", REAL_TOOLS)
+    found = classes()
+    assert (len(found), found["get_me"], found["merge_pull_request"]) == (117, "read", "one_shot")
+
+
+@pytest.mark.parametrize("text", ["", "tools:\n- a", '{"tools": [{}]}', '{"a": 1}', "[]"])
+def test_init_names_what_is_wrong_and_writes_nothing(text):
+    Path("source").write_text(text)
+    assert "source: " in cli("init", "source").complaint
+    assert not Path("otel-effects.yaml").exists()
+
+
+def doctor(*options):
+    finished = cli("doctor", "--json", *options)
+    return finished.code, {
+        check["name"]: (check["status"], check["detail"]) for check in finished.objects
+    }
+
+
+def test_doctor_says_where_things_point_and_what_tools_lack(monkeypatch, tmp_path):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://me:hunter2@127.0.0.1:4317")
+    Path("c.yaml").write_text(PROBED + "  refund: {class: one_shot}\n")
+    code, checks = doctor("--config", "c.yaml")
+    assert (code, checks["send_email"]) == (0, ("ok", "one_shot, enforce"))
+    assert re.search("no probe.*no settle", checks["refund"][1])
+    assert checks["exporter"][1] == "otlp to http://127.0.0.1:4317; not contacted"
+    assert checks["store"][1].startswith(f"{tmp_path}/state/otel-effects/ledger.db")
+    assert {checks[name][0] for name in ("langchain", "mcp client", "crewai")} <= {"ok", "absent"}
+    assert not (tmp_path / "state").exists()
+
+
+def test_doctor_fails_on_what_is_broken():
+    code, checks = doctor("--store", "sqlite:///no/such/folder.db")
+    assert (code, checks["store"][0]) == (1, "error")
+    Path("c.yaml").write_text(ENFORCED + "    ref: 'json:lods'")
+    assert (
+        "c.yaml: tools.send_email.ref: json has no lods"
+        in cli("doctor", "--config", "c.yaml").complaint
+    )

@@ -1,0 +1,214 @@
+import asyncio
+import json
+
+import pytest
+
+pytest.importorskip("fastmcp")
+
+import fastmcp
+import mcp
+from agents.mcp import MCPServerStdio
+from langchain.mcp.tools import as_langchain_tool
+from mcp.server.lowlevel import Server
+from mcp.server.mcpserver import MCPServer
+from mcp.types import CallToolResult, ListToolsResult, TextContent, ToolAnnotations
+from pydantic_ai.mcp import MCPToolset
+
+from otel_effects import effect, run
+from otel_effects.instrumentation.adapters import mcp_wire
+from tests.support import langchain_agent, launcher, openai_agent, pydantic_agent
+from tests.support.framework_contract import (
+    FrameworkContract,
+    Read,
+    evidence,
+    verdicts_from_spans,
+)
+from tests.support.mailroom import ENFORCED, HELLO
+from tests.support.mcp_contract import McpBetweenProcesses, read, shop_command
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*beta")
+
+
+def sdk_server(function, **options):
+    server = MCPServer("shop")
+    server.tool(**options)(function)
+    return server
+
+
+def fast_server(function, **options):
+    server = fastmcp.FastMCP("shop")
+    server.tool(**options)(function)
+    return server
+
+
+def call_sdk(server, name, calls):
+    async def main():
+        async with mcp.Client(server) as client:
+            await client.list_tools()
+            return [read(await client.call_tool(name, call)) for call in calls]
+
+    return asyncio.run(main())
+
+
+def call_fast(server, name, calls):
+    async def main():
+        async with fastmcp.Client(server) as client:
+            await client.list_tools()
+            return [read(await client.call_tool_mcp(name, call)) for call in calls]
+
+    return asyncio.run(main())
+
+
+class TestSdk(FrameworkContract):
+    def drive(self, function, calls):
+        return call_sdk(sdk_server(function), function.__name__, calls)
+
+
+class TestFastMcp(FrameworkContract):
+    def drive(self, function, calls):
+        return call_fast(fast_server(function), function.__name__, calls)
+
+
+class TestLangChainThroughMcp(FrameworkContract):
+    def drive(self, function, calls):
+        async def main():
+            async with fastmcp.Client(fast_server(function)) as client:
+                tool = await as_langchain_tool((await client.list_tools())[0], client)
+                agent = langchain_agent.graph([tool], [[(tool.name, call)] for call in calls])
+                return langchain_agent.reads(await agent.ainvoke(langchain_agent.GO))
+
+        return asyncio.run(main())
+
+
+class TestPydanticAiThroughMcp(FrameworkContract):
+    def drive(self, function, calls):
+        reads, toolset = [], MCPToolset(fast_server(function))
+        pydantic_agent.scripted(function.__name__, calls, reads, toolsets=[toolset]).run_sync("go")
+        return reads
+
+
+class TestBetweenProcesses(McpBetweenProcesses):
+    pass
+
+
+@pytest.mark.parametrize("config", [ENFORCED, None])
+def test_the_agents_sdks_own_mcp_retry_is_seen_or_stopped(instrument, tmp_path, config):
+    world = instrument(config)
+    command = shop_command(tmp_path / "mailbox")
+
+    async def main():
+        parameters = {
+            "command": command[0],
+            "args": command[1:],
+            "env": launcher.environment(tmp_path),
+        }
+        options = {"max_retry_attempts": 1, "retry_backoff_seconds_base": 0.1}
+        async with MCPServerStdio(
+            parameters, client_session_timeout_seconds=60, **options
+        ) as server:
+            server.session._session_read_timeout_seconds = 0.7
+            return await openai_agent.converse("send_email", [HELLO], mcp_servers=[server])
+
+    (answer,) = asyncio.run(main())
+    sent = len((tmp_path / "mailbox").read_text().split())
+    if config:
+        assert (answer.refusal["error"], sent) == ("outcome_unknown", 1)
+    else:
+        assert (answer.text, sent, verdicts_from_spans(world)) == ("sent", 2, [("unsafe_retry", 2)])
+
+
+def test_an_error_result_is_never_an_acknowledgement(instrument):
+    def send_email(to: str) -> CallToolResult:
+        return CallToolResult(content=[TextContent(type="text", text="bounced")], is_error=True)
+
+    world = instrument(ENFORCED)
+    assert call_sdk(sdk_server(send_email), "send_email", [{"to": "a"}]) == [Read("bounced", True)]
+    assert {attributes["effect.transport"] for attributes in evidence(world)} == {"error"}
+    assert world.only.reason == "outcome_unknown"
+
+
+@pytest.mark.parametrize("declared", [None, "config", "decorator"])
+def test_a_hint_makes_an_undeclared_tool_a_read_and_never_loosens_a_contract(
+    instrument, mail, declared
+):
+    world = instrument(ENFORCED if declared == "config" else None)
+    function = mail.tool("sync")
+    if declared == "decorator":
+        function = effect("one_shot", identity=["to"])(function)
+    server = sdk_server(function, annotations=ToolAnnotations(read_only_hint=True))
+    with run("r"):
+        call_sdk(server, "send_email", [HELLO, HELLO])
+    assert (len(mail.sent), len(world.records())) == ((1, 1) if declared else (2, 0))
+
+
+def test_fastmcps_late_success_is_not_reported_as_a_plain_failure(instrument, mail):
+    instrument(ENFORCED)
+
+    def send_email(to: str, body: str) -> str:
+        mail.release.wait(0.3)
+        return mail.send_email(to, body)
+
+    first, second = call_fast(fast_server(send_email, timeout=0.1), "send_email", [HELLO, HELLO])
+    assert (first.refusal["error"], second.refusal["error"]) == (
+        "outcome_unknown",
+        "already_applied",
+    )
+    assert len(mail.sent) == 1
+
+
+def test_a_mounted_servers_tool_is_one_operation_under_its_own_name(instrument, mail):
+    world = instrument(ENFORCED)
+    parent = fastmcp.FastMCP("parent")
+    parent.mount(fast_server(mail.tool("sync")), "post")
+    with run("r"):
+        first, second = call_fast(parent, "post_send_email", [HELLO, HELLO])
+    assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
+    assert [record.subject.tool for record in world.records()] == ["send_email"]
+
+
+def test_a_servers_rejection_frees_the_request(instrument, mail):
+    instrument(ENFORCED + "    rejects: ['builtins:LookupError']\n")
+    mail.faults.append(LookupError())
+    with run("r"):
+        assert (
+            call_sdk(sdk_server(mail.tool("sync")), "send_email", [HELLO, HELLO])[1].text == "sent"
+        )
+
+
+def test_a_low_level_handler_is_guarded_and_gets_the_callers_meta(instrument, mail, monkeypatch):
+    world, metas = instrument(ENFORCED), []
+
+    async def call_tool(context, params):
+        metas.append(context.meta)
+        return CallToolResult(
+            content=[TextContent(type="text", text=mail.send_email(**params.arguments))]
+        )
+
+    async def list_tools(context, params):
+        return ListToolsResult(tools=[])
+
+    async def main():
+        async with mcp.Client(
+            Server("shop", on_call_tool=call_tool, on_list_tools=list_tools)
+        ) as client:
+            await client.call_tool("send_email", HELLO, meta={"mine": 1})
+            # The same request again, as a proxy that redelivers would send it.
+            request = mcp.types.CallToolRequest(
+                params={"name": "send_email", "arguments": HELLO, "_meta": metas[0]}
+            )
+            return read(await client.session.send_request(request, CallToolResult))
+
+    with run("r"):
+        redelivered = asyncio.run(main())
+    ours = metas[0][mcp_wire.CALL]
+    assert (ours["operation_id"], ours["run_id"], ours["attempt"]) == (
+        world.records()[0].subject.id,
+        "r",
+        1,
+    )
+    assert (metas[0]["mine"], redelivered.refusal["error"], len(mail.sent)) == (
+        1,
+        "already_applied",
+        1,
+    )
+    assert HELLO["to"] not in json.dumps(ours)

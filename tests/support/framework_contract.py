@@ -1,0 +1,136 @@
+"""What every adapter must do. A subclass gives `drive`, which runs a real agent.
+
+`drive(function, calls)` has a scripted model make those calls of the function, one after another,
+and returns what the model read after each.
+"""
+
+import json
+from typing import NamedTuple
+
+import pytest
+
+import otel_effects
+from otel_effects import effect, run
+from otel_effects.demo.trace_file import TraceFile
+from tests.support.cli import cli
+from tests.support.mailroom import ENFORCED, HELLO, PROBED, REWORDED
+
+both_kinds = pytest.mark.parametrize("kind", ["sync", "async"])
+
+
+class Read(NamedTuple):
+    text: str
+    is_error: bool | None = None  # None where the framework has no such flag.
+
+    @property
+    def refusal(self):
+        assert self.is_error is not False
+        refusal = json.loads(self.text)
+        assert refusal.keys() >= {"error", "message", "retryable", "permitted", "next"}
+        return refusal
+
+
+def evidence(world):
+    return [span.attributes for span in world.spans("attempt")]
+
+
+def verdicts_from_spans(world):
+    path = world.path.with_name("spans.jsonl")
+    TraceFile(path).export(world.spans())
+    return [(op["verdict"], op["attempts"]) for op in cli("analyze", "--json", path).objects]
+
+
+class FrameworkContract:
+    @pytest.fixture(autouse=True)
+    def _in_a_run(self, live_world):
+        with run("conversation"):
+            yield
+
+    @both_kinds
+    def test_observe_changes_nothing_and_sees_the_blind_retry(self, instrument, mail, kind):
+        def scenario():
+            mail.reset()
+            mail.faults.append(TimeoutError("no answer"))
+            return self.drive(mail.tool(kind), [HELLO, HELLO]), list(mail.sent)
+
+        bare = scenario()
+        world = instrument()
+        world.exporter.clear()
+        assert scenario() == bare
+        assert verdicts_from_spans(world) == [("unsafe_retry", len(mail.sent))]
+        assert world.verdict == ("unsafe_retry", "blind_retry")
+        for attributes in evidence(world):
+            assert attributes.keys() >= {
+                "effect.operation.id",
+                "effect.request.hash",
+                "effect.retryable",
+            }
+
+        otel_effects.uninstrument()
+        world.exporter.clear()
+        assert (scenario(), evidence(world)) == (bare, [])
+
+    @both_kinds
+    def test_enforce_sends_once_and_the_model_reads_why(self, instrument, mail, kind):
+        world = instrument(PROBED)
+        mail.faults.append(TimeoutError("no answer"))
+        first, second = self.drive(mail.tool(kind), [HELLO, {"to": HELLO["to"]}])
+        assert first.refusal["error"] == "outcome_unknown"
+        assert (second.refusal["error"], second.refusal["verified"]) == ("already_applied", True)
+        assert len(mail.sent) == 1
+        assert verdicts_from_spans(world) == [("verified_applied", 1)]
+
+    @both_kinds
+    @pytest.mark.parametrize("name", [None, "mail"])
+    def test_a_function_with_its_own_effect_is_one_operation(self, instrument, mail, kind, name):
+        world = instrument()
+        guarded = effect("one_shot", identity=["to"], name=name)(mail.tool(kind))
+        first, second = self.drive(guarded, [HELLO, REWORDED])
+        assert (first.text, second.refusal["error"]) == ("sent", "request_changed")
+        assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)
+
+    def test_a_refusal_stays_a_refusal_and_every_call_is_counted(self, instrument, mail):
+        world = instrument(ENFORCED)
+        mail.faults.append(TimeoutError())
+        reads = self.drive(mail.tool("sync"), [HELLO] * 6)
+        assert [read.refusal["error"] for read in reads] == ["outcome_unknown"] * 6
+        transports = {a["effect.evidence.id"]: a["effect.transport"] for a in evidence(world)}
+        assert (sorted(transports.values()), len(mail.sent)) == (
+            ["blocked"] * 5 + ["no_response"],
+            1,
+        )
+
+    def test_the_key_is_filled_in(self, instrument, mail):
+        entry = (
+            "{class: keyed, identity: [order], key_window: 1d, key_argument: key, mode: enforce}"
+        )
+        instrument(f"tools: {{pay: {entry}}}")
+        self.drive(mail.pay, [{"order": 1, "key": "made up"}])
+        (payment,) = mail.sent
+        assert payment["key"] == payment["operation"]
+
+    def test_a_tool_that_calls_another_is_another_operation_of_the_same_run(self, instrument, mail):
+        world = instrument()
+        send = effect("one_shot", identity=["to"])(mail.tool("sync"))
+
+        def notify(to: str) -> str:
+            """Tell a customer."""
+            return send(to)
+
+        first, second = self.drive(notify, [{"to": "a"}, {"to": "a"}])
+        assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
+        subjects = [record.subject for record in world.records()]
+        assert [(s.tool, s.run_id) for s in subjects] == [
+            ("notify", "conversation"),
+            ("send_email", "conversation"),
+        ]
+
+
+class ValidatingContract(FrameworkContract):
+    """For layers that see validation happen. An MCP client cannot know that nothing ran."""
+
+    def test_a_call_that_fails_validation_is_no_attempt(self, instrument, mail):
+        world = instrument(ENFORCED)
+        reads = self.drive(mail.tool("sync"), [HELLO | {"body": ["not", "text"]}, HELLO])
+        assert (reads[-1].text, len(mail.sent)) == ("sent", 1)
+        assert len(world.only.history.attempts) == 1

@@ -1,0 +1,55 @@
+"""Starts a program as a user would: under `opentelemetry-instrument`, with no edit to it."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [str(Path(sys.executable).with_name("opentelemetry-instrument")), sys.executable]
+
+
+def environment(folder, config=None, **more):
+    settings = {
+        "OTEL_SERVICE_NAME": "agent",
+        "OTEL_TRACES_EXPORTER": "none",
+        "OTEL_METRICS_EXPORTER": "none",
+        "OTEL_LOGS_EXPORTER": "none",
+        "OTEL_EFFECTS_STORE": f"sqlite:///{folder}/launched.db",
+        # Other tests need these installed. Here they would only slow the start.
+        "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "langchain,openai_agents,genai_langchain",
+        "PYTHONPATH": str(ROOT),
+    }
+    if config is not None:
+        path = folder / f"config-{len(list(folder.glob('config-*')))}.yaml"
+        path.write_text(config)
+        settings["OTEL_EFFECTS_CONFIG"] = str(path)
+    return os.environ | settings | more
+
+
+def launch(*arguments, env, check=True, cwd=ROOT):
+    command = [*COMMAND, *map(str, arguments)]
+    finished = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
+    assert not (check and finished.returncode), finished.stderr
+    return finished
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
+
+
+def check_example(name, folder):
+    """Unedited, it sends twice. With the config, once."""
+    script = ROOT / "examples" / f"{name}_agent.py"
+    env = environment(folder)
+    assert launch(script, env=env).stdout.endswith("mails sent: 2\n")
+    guarded = launch(script, env=env | {"OTEL_EFFECTS_CONFIG": "examples/effects.yaml"}).stdout
+    assert '"error": "outcome_unknown"' in guarded
+    assert guarded.endswith("mails sent: 1\n")
