@@ -22,7 +22,9 @@ os.environ |= {
     "LANGSMITH_TRACING": "false",
     "TRACELOOP_TELEMETRY": "false",
 }
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite(
+    "tests.support.framework_contract", "tests.support.launcher", "tests.support.mcp_contract"
+)
 
 
 @pytest.fixture(autouse=True)

@@ -47,8 +47,9 @@ def other_instrumentor(name):
     return LangChainInstrumentor()
 
 
+# OpenLLMetry goes last: it leaves a handler behind when it is uninstrumented.
 @pytest.mark.parametrize("kind", ["sync", "async"])
-@pytest.mark.parametrize("name", ["openinference", "openllmetry", "genai"])
+@pytest.mark.parametrize("name", ["openinference", "genai", "openllmetry"])
 def test_another_instrumentations_span_is_tagged_and_none_is_added(instrument, mail, name, kind):
     world = instrument(ENFORCED)
     other = other_instrumentor(name)

@@ -19,7 +19,8 @@ def find(op):
 def call(name, to):
     with trace.get_tracer("app").start_as_current_span("agent"):
         body = lambda _: trace.get_tracer("app").start_span("http").end()
-        intercept(ToolCall(framework="f", name=name, arguments={"to": to}, proceed=body, refuse=str))
+        seen = ToolCall(framework="f", name=name, arguments={"to": to}, proceed=body, refuse=str)
+        intercept(seen)
     trace.get_tracer_provider().force_flush()
 
 print("started", flush=True)
@@ -46,7 +47,10 @@ def test_evidence_survives_sampling_and_a_fork_and_the_script_runs_once(agent):
     config = f"verdicts: true\n{ENFORCED}    probe: {{fn: 'agent:find', authority: partial}}"
     sampling = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0"}
     finished = agent(config, OTEL_TRACES_EXPORTER="console", **sampling)
-    spans = [json.loads(text) for text in re.findall(r"^\{.*?^\}", finished.stdout, re.MULTILINE | re.DOTALL)]
+    spans = [
+        json.loads(text)
+        for text in re.findall(r"^\{.*?^\}", finished.stdout, re.MULTILINE | re.DOTALL)
+    ]
     assert (finished.stderr, finished.stdout.count("started")) == ("", 1)
     assert {span["name"] for span in spans} - {"effect.verdict undeclared"} == {
         "execute_tool send_email",
