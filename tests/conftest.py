@@ -8,6 +8,7 @@ from otel_effects.runtime import tool
 from otel_effects.runtime.engine import using
 from otel_effects.telemetry import contain
 from tests.support import mailroom
+from tests.support.postgres import Postgres
 from tests.support.provider import Provider
 from tests.support.world import World
 
@@ -22,9 +23,7 @@ os.environ |= {
     "LANGSMITH_TRACING": "false",
     "TRACELOOP_TELEMETRY": "false",
 }
-pytest.register_assert_rewrite(
-    "tests.support.framework_contract", "tests.support.launcher", "tests.support.mcp_contract"
-)
+pytest.register_assert_rewrite("tests.support.framework_contract", "tests.support.mcp_contract")
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +36,20 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setattr(tool, "_declared", {})
     monkeypatch.setattr(contain, "_said", set())
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

@@ -8,10 +8,9 @@ from otel_effects.analysis.calls import Contracts, SeenCall
 from otel_effects.analysis.spool import MAX_EVIDENCE_PER_OPERATION, Spool
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import Attempt, ToolClass, Transport
-from otel_effects.core.identity import derived_id
+from otel_effects.core.evidence import Attempt, Gap, ToolClass
 from otel_effects.runtime.contract import Contract
-from otel_effects.telemetry.decode import Malformed, better_subject, decode
+from otel_effects.telemetry.decode import Malformed, better_subject, decode, gap_left_by
 from otel_effects.telemetry.foreign import Producer, read_tool_span
 from otel_effects.telemetry.span_data import SpanData
 
@@ -47,6 +46,8 @@ class Analyzer:
         except Malformed as error:
             count, first = self.malformed.get(str(error), (0, f"{file}:{line}"))
             self.malformed[str(error)] = count + 1, first
+            if gap := gap_left_by(span.attributes, str(error), span.end, span.id):
+                self._spool.add_evidence(*gap)
             return
         if decoded:
             subject, evidence = decoded
@@ -63,18 +64,20 @@ class Analyzer:
         for doubt in self._contracts.doubts():
             self._warn(doubt)
         for entries in self._spool.evidence():
+            if all(isinstance(evidence, Gap) for _, evidence in entries):
+                continue
             subject = entries[0][0]
             for seen, evidence in entries:
                 subject = better_subject(subject, seen, evidence)
             if self._fits(subject.id, len(entries)):
                 yield Analysed(subject, assess((evidence for _, evidence in entries), now))
 
-        for call, parent in self._spool.calls():
-            self._find_dispatch(call, parent)
+        for call in self._spool.calls():
+            self._find_dispatch(call)
         for dispatches in self._spool.dispatches():
             operation_id = dispatches[0][0]
             if self._fits(operation_id, len(dispatches)):
-                calls = _without_twins([call for _, call in dispatches])
+                calls = [call for _, call in dispatches]
                 yield from self._foreign_operations(operation_id, calls, now)
 
     def _fits(self, operation_id: str, records: int) -> bool:
@@ -85,10 +88,10 @@ class Analyzer:
             )
         return records <= MAX_EVIDENCE_PER_OPERATION
 
-    def _find_dispatch(self, call: SeenCall, parent: str | None) -> None:
+    def _find_dispatch(self, call: SeenCall) -> None:
         """The innermost spans of a call are its dispatches; outer ones add what they know."""
         ours = self._spool.has_own_attempt_during(call)
-        for outer in self._spool.enclosing(call.span.trace, parent):
+        for outer in self._spool.enclosing(call.span.trace, call.parent):
             if isinstance(outer, str):
                 ours = ours or outer == call.tool
                 break
@@ -104,43 +107,8 @@ class Analyzer:
         self, operation_id: str, calls: list[SeenCall], now: float
     ) -> Iterator[Analysed]:
         first = calls[0]
-        contract = self._contracts.of(first.tool)
         captured = first.request_hash is not None
-        if not captured and contract.tool_class is not ToolClass.READ:
+        if not captured and self._contracts.of(first.tool).tool_class is not ToolClass.READ:
             self.uncaptured[first.producer] += 1
-        for index, attempts in enumerate(_split(calls, contract)):
-            subject = Subject(
-                id=derived_id(operation_id, index) if index else operation_id,
-                service=first.service,
-                tool=first.tool,
-                tool_class=contract.tool_class,
-                run_id=attempts[0].span.trace,
-            )
-            yield Analysed(subject, assess(map(self._contracts.attempt, attempts), now), captured)
-
-
-def _without_twins(calls: list[SeenCall]) -> list[SeenCall]:
-    """Two instrumentations of one framework record a call side by side, and not nested."""
-    kept = calls[:1]
-    for call in calls[1:]:
-        last = kept[-1]
-        same_call = call.call_id is not None and call.call_id == last.call_id
-        if not (same_call and call.scope != last.scope and call.start <= last.end):
-            kept.append(call)
-    return kept
-
-
-def _split(calls: list[SeenCall], contract: Contract) -> list[list[SeenCall]]:
-    """Start a new operation where the guard would have."""
-    groups = [calls[:1]]
-    for call in calls[1:]:
-        last = groups[-1][-1]
-        received = last.transport is Transport.OK and last.end <= call.start
-        on_purpose = received and (call.call_id is None or call.call_id != last.call_id)
-        rewritten = (
-            contract.tool_class is ToolClass.UPSERT and call.request_hash != last.request_hash
-        )
-        if rewritten or (on_purpose and contract.allows_repeats(has_run=True)):
-            groups.append([])
-        groups[-1].append(call)
-    return groups
+        for subject, attempts in self._contracts.operations(operation_id, calls):
+            yield Analysed(subject, assess(attempts, now), captured)

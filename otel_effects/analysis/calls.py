@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Attempt, SpanId, Terms, ToolClass, Transport
 from otel_effects.core.identity import derived_id, intent_id
 from otel_effects.core.spelling import Unspellable
@@ -22,10 +23,11 @@ class SeenCall:
     scope: str
     producer: Producer
     span: SpanId
+    parent: str | None = None
     start: float
     end: float
     transport: Transport
-    call_id: str | None
+    call_id: str | None = None
     request_hash: str | None = None  # None if the arguments were not captured.
     identity: str | None = None
     key: str | None = None
@@ -79,6 +81,7 @@ class Contracts:
             scope=span.scope,
             producer=tool_span.producer,
             span=span.id,
+            parent=span.parent,
             start=span.start,
             end=max(span.start, span.end),
             transport=tool_span.transport,
@@ -116,7 +119,23 @@ class Contracts:
             secret=self._secret,
         )
 
-    def attempt(self, call: SeenCall) -> Attempt:
+    def operations(
+        self, operation_id: str, dispatches: list[SeenCall]
+    ) -> Iterator[tuple[Subject, list[Attempt]]]:
+        """`dispatches` are those with this id, in order of start."""
+        contract = self.of(dispatches[0].tool)
+        for index, calls in enumerate(_split(_without_twins(dispatches), contract)):
+            first = calls[0]
+            subject = Subject(
+                id=derived_id(operation_id, first.span.span) if index else operation_id,
+                service=first.service,
+                tool=first.tool,
+                tool_class=contract.tool_class,
+                run_id=first.span.trace,
+            )
+            yield subject, [self._attempt(call) for call in calls]
+
+    def _attempt(self, call: SeenCall) -> Attempt:
         contract = self._declared.get(call.tool)
         return Attempt(
             id=call.span.trace + call.span.span,
@@ -129,3 +148,30 @@ class Contracts:
             key=call.key,
             terms=contract.terms if contract else Terms(),
         )
+
+
+def _without_twins(calls: list[SeenCall]) -> list[SeenCall]:
+    """Two instrumentations of one framework record a call side by side, and not nested."""
+    kept = calls[:1]
+    for call in calls[1:]:
+        last = kept[-1]
+        same_call = call.call_id is not None and call.call_id == last.call_id
+        if not (same_call and call.scope != last.scope and call.start <= last.end):
+            kept.append(call)
+    return kept
+
+
+def _split(calls: list[SeenCall], contract: Contract) -> list[list[SeenCall]]:
+    """Start a new operation where the guard would have."""
+    groups = [calls[:1]]
+    for call in calls[1:]:
+        last = groups[-1][-1]
+        received = last.transport is Transport.OK and last.end <= call.start
+        on_purpose = received and (call.call_id is None or call.call_id != last.call_id)
+        rewritten = (
+            contract.tool_class is ToolClass.UPSERT and call.request_hash != last.request_hash
+        )
+        if rewritten or (on_purpose and contract.allows_repeats(has_run=True)):
+            groups.append([])
+        groups[-1].append(call)
+    return groups

@@ -55,10 +55,9 @@ class Spool:
     def evidence(self) -> Iterator[list[tuple[Subject, Evidence]]]:
         return self._grouped("SELECT operation, entry FROM evidence ORDER BY operation, start")
 
-    def calls(self) -> Iterator[tuple[SeenCall, str | None]]:
-        """Each foreign tool span, with the id of its parent."""
-        for call, parent in self._db.execute("SELECT call, parent FROM spans WHERE call NOT NULL"):
-            yield pickle.loads(call), parent
+    def calls(self) -> Iterator[SeenCall]:
+        for (call,) in self._db.execute("SELECT call FROM spans WHERE call NOT NULL"):
+            yield pickle.loads(call)
 
     def enclosing(self, trace: str, parent: str | None) -> Iterator[SeenCall | str]:
         """The tool spans from `parent` upwards: a foreign call, or the name on one of ours."""

@@ -1,6 +1,7 @@
 """The command tree, and the one place where an error becomes a line and an exit code."""
 
 import sys
+from importlib.metadata import entry_points
 
 import typer
 
@@ -30,6 +31,8 @@ app.add_typer(ops.app, name="ops")
 app.command(epilog="Example: otel-effects reconcile --app billing.tools --once")(
     reconcile.reconcile
 )
+for plugin in entry_points(group="otel_effects.commands"):
+    app.add_typer(plugin.load())
 
 
 def main() -> None:

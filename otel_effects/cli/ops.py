@@ -21,22 +21,22 @@ from otel_effects.cli.output import (
     say,
 )
 from otel_effects.core.advice import Assessment, State, assess
-from otel_effects.core.describe import describe, next_in_words, reason_in_words, timestamp
+from otel_effects.core.describe import next_in_words, reason_in_words, timestamp
 from otel_effects.core.evidence import Ruling
-from otel_effects.core.spelling import Json
 from otel_effects.core.timeline import timeline
 from otel_effects.core.verdict import Verdict
 from otel_effects.runtime import resolution
 from otel_effects.runtime.ledger import Ledger
 from otel_effects.runtime.settings import Settings
+from otel_effects.runtime.shapes import in_brief, in_detail
+from otel_effects.store import known
 from otel_effects.store.base import Store
 from otel_effects.store.record import Record
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.clock import system_clock
-from otel_effects.telemetry.encode import evidence_attributes
 
 app = typer.Typer(
-    help="List, inspect and resolve the operations in a ledger.",
+    help="List, inspect and resolve the operations in a store.",
     epilog="Example: otel-effects ops list --state needs_human",
 )
 
@@ -85,7 +85,7 @@ def list_operations(
             if limit and matched > limit:
                 continue
             if as_json:
-                print_json(_describe(record, assessment))
+                print_json(in_brief(record, assessment))
             else:
                 rows.append(operation_row(subject, assessment))
     if rows:
@@ -134,17 +134,20 @@ def resolve(
 
 def _records(store: Store, run: str | None) -> Iterator[Record]:
     if run is None:
-        return store.records()
+        return known.records(store)
     with store.read() as transaction:
-        return iter(transaction.in_runs_named(printable(run)))
+        return iter(known.in_run(transaction, printable(run)))
 
 
 def _find(store: Store, typed: str) -> Record:
+    with store.read() as transaction:
+        for exact, _ in known.by_ids(transaction, [printable(typed.strip())]).values():
+            return exact  # Other languages' ids can have any form.
     prefix = typed.strip().lower()
     if len(prefix) < _SHORTEST_PREFIX or not prefix.isascii():
         raise BadUsage(f"give at least the first {_SHORTEST_PREFIX} characters of the operation id")
     with store.read() as transaction:
-        found = transaction.starting_with(prefix, limit=2)
+        found = known.starting_with(transaction, prefix, limit=2)
     if not found:
         raise BadUsage(f"no operation's id starts with {prefix}; see `otel-effects ops list`")
     if len(found) > 1:
@@ -152,24 +155,10 @@ def _find(store: Store, typed: str) -> Record:
     return found[0]
 
 
-def _describe(record: Record, assessment: Assessment) -> dict[str, Json]:
-    own: dict[str, Json] = {"tenant": record.tenant, "refusals": record.refusals}
-    return describe(record.subject, assessment) | own
-
-
 def _print_operation(record: Record, assessment: Assessment, *, as_json: bool) -> None:
     subject, entries = record.subject, timeline(assessment.history)
     if as_json:
-        evidence = [
-            {
-                "start": timestamp(entry.evidence.start),
-                "end": timestamp(entry.evidence.end),
-                "description": f"{entry.title}: {entry.detail}",
-                "attributes": evidence_attributes(subject, entry.evidence),
-            }
-            for entry in entries
-        ]
-        print_json({**_describe(record, assessment), "kept": record.kept, "evidence": evidence})
+        print_json({**in_detail(record, assessment), "kept": record.kept})
         return
 
     print_line(f"{subject.tool} ({subject.tool_class}) {subject.id}", "bold")

@@ -26,7 +26,7 @@ StoreOption = Annotated[
         "--store",
         envvar="OTEL_EFFECTS_STORE",
         metavar="URL",
-        help="The ledger, as sqlite:///PATH. By default, the one in your state folder.",
+        help="sqlite:///PATH or postgresql://... By default, a file in your state folder.",
     ),
 ]
 

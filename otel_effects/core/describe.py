@@ -19,7 +19,7 @@ _REASONS = {
     Reason.HASH_MISMATCH: "The provider holds an effect that is not the one requested.",
     Reason.EFFECT_ABSENT: "The tool reported success, but the provider holds no effect.",
     Reason.RECEIPT: "The provider replayed its receipt for this very request.",
-    Reason.MISSING_EVIDENCE: "No attempt seen had an effect, but others may be missing.",
+    Reason.MISSING_EVIDENCE: "No attempt seen had an effect, but some evidence is missing.",
     Reason.REFUSED: "Every attempt was rejected or never sent.",
     Reason.IN_FLIGHT: "An attempt has begun and has not been seen to end.",
     Reason.ACKNOWLEDGED: "The tool reported success, and nothing has confirmed it.",

@@ -1,4 +1,4 @@
-"""The four kinds of evidence, and how two records of one fact are merged.
+"""The kinds of evidence, and how two records of one fact are merged.
 
 Times are seconds since the epoch, and durations are seconds.
 """
@@ -168,7 +168,15 @@ class Outcome(_Record):
     met: bool | None = None
 
 
-Evidence = Attempt | Reading | Resolution | Outcome
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gap(_Record):
+    """Marks that a span about the operation could not be used. It may have told of an effect."""
+
+    kind: Literal["gap"] = "gap"
+    cause: str
+
+
+Evidence = Attempt | Reading | Resolution | Outcome | Gap
 
 
 def prevailing(one: Evidence, other: Evidence) -> Evidence:
@@ -193,6 +201,14 @@ def merge(evidence: Iterable[Evidence]) -> list[Evidence]:
         known = by_id.get(record.id)
         by_id[record.id] = record if known is None else prevailing(known, record)
     return sorted(by_id.values(), key=_position)
+
+
+def is_refusal(record: Evidence) -> bool:
+    return isinstance(record, Attempt) and record.transport is Transport.BLOCKED
+
+
+def is_pending(record: Evidence) -> bool:
+    return isinstance(record, Attempt) and record.transport is Transport.PENDING
 
 
 def _position(record: Evidence) -> tuple[float, float, str]:

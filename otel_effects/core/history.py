@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from otel_effects.core.evidence import (
+    DEFAULT_DEADLINE,
     IGNORED,
     LIVE,
     Attempt,
     Evidence,
+    Gap,
     Outcome,
     Reading,
     Resolution,
@@ -48,6 +50,7 @@ class History:
         self.sightings = [reading for reading in self.readings if reading.is_sighting]
         self.resolutions = [r for r in left if isinstance(r, Resolution)]
         self.outcomes = [r for r in left if isinstance(r, Outcome)]
+        self.gaps = [r for r in left if isinstance(r, Gap)]
 
         self._absences = [reading for reading in self.readings if reading.shows_absence]
         self._absent_until = list(accumulate((r.start - r.lag for r in self._absences), max))
@@ -59,6 +62,15 @@ class History:
             return None
         index = bisect_left(self._absent_until, attempt.end + attempt.terms.settle)
         return self._absences[index] if index < len(self._absences) else None
+
+    @property
+    def tells_a_story(self) -> bool:
+        """False for refusals alone, which mean that the dispatches were seen elsewhere."""
+        return bool(self.dispatched or self.readings) or self.ruled_out_at is not None
+
+    @property
+    def duration(self) -> float:
+        return max(record.end for record in self.evidence) - self.evidence[0].start
 
     @property
     def refs(self) -> list[str]:
@@ -81,6 +93,6 @@ class History:
     def deadline(self) -> float | None:
         """When reconciliation gives up. A person's ruling starts the wait afresh."""
         if not self.attempts:
-            return None
+            return self.gaps[-1].end + DEFAULT_DEADLINE if self.gaps else None
         since = max([self.visible_at, *(resolution.end for resolution in self.resolutions)])
         return since + self.attempts[-1].terms.deadline

@@ -6,6 +6,7 @@ from otel_effects.core.evidence import (
     Attempt,
     Authority,
     Evidence,
+    Gap,
     Outcome,
     Reading,
     Resolution,
@@ -82,6 +83,8 @@ def _detail(record: Evidence) -> str:
             facts = [f"{record.ruling} by {record.by or 'someone unnamed'}", record.note]
         case Outcome():
             facts = [{True: "met", False: "not met", None: "the check failed"}[record.met]]
+        case Gap():
+            facts = [f"a span could not be used: {record.cause}"]
     return "; ".join(str(fact) for fact in facts if fact)
 
 

@@ -44,7 +44,17 @@ class Judgement(NamedTuple):
     reason: Reason
 
 
+_CLAIMS_OF_ABSENCE = (Verdict.VERIFIED_NOT_APPLIED, Verdict.FALSE_SUCCESS)
+
+
 def judge(history: History) -> Judgement:
+    judgement = _first_row_that_holds(history)
+    if history.gaps and judgement.verdict in _CLAIMS_OF_ABSENCE:
+        return Judgement(Verdict.INDETERMINATE, Reason.MISSING_EVIDENCE)
+    return judgement
+
+
+def _first_row_that_holds(history: History) -> Judgement:
     if not history.dispatched and history.ruled_out_at is None:  # 1
         return Judgement(Verdict.INDETERMINATE, Reason.NO_ATTEMPT)
     if len(history.refs) > 1 or any(s.matches != 1 for s in history.sightings):  # 2

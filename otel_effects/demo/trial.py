@@ -14,6 +14,7 @@ from otel_effects.core.tally import Tally
 from otel_effects.demo.mail import serve_mail
 from otel_effects.demo.payments import serve_payments
 from otel_effects.demo.script import TASKS, Books, Task
+from otel_effects.store import known
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.clock import system_clock
 
@@ -100,7 +101,7 @@ def run_trial(mode: str, folder: Path, say: Callable[[str], None]) -> Trial:
         agent.run_to_the_end([progress, folder / f"{mode}.jsonl"], environment)
 
     with closing(open_store(store_url, create=False)) as store:
-        records = {record.kept["order"]: record for record in store.records()}
+        records = {record.kept["order"]: record for record in known.records(store)}
     results, tally = [], Tally()
     for task in TASKS:
         record = records[task.order]

@@ -5,9 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-
 from otel_effects.runtime.contract import Contract, Mode, declare, suggestion
 from otel_effects.runtime.errors import ContractError
 from otel_effects.runtime.probe import Probe
@@ -129,6 +126,9 @@ def _check_keys(mapping: object, known: list[str], prefix: str) -> None:
 
 
 def _load(path: Path) -> Any:
+    from ruamel.yaml import YAML  # Slow to import, and most processes have no config.
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -9,6 +9,7 @@ from otel_effects.core.admission import (
     next_number,
     refusal_for,
 )
+from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.evidence import Attempt, ToolClass, Transport
 from otel_effects.core.history import History
 from otel_effects.runtime import refusals
@@ -19,6 +20,7 @@ from otel_effects.runtime.lineage import describe_anew, operation_for
 from otel_effects.runtime.prober import wants_fresh_look
 from otel_effects.runtime.request import Request
 from otel_effects.store.errors import StoreError
+from otel_effects.store.observed import combine, is_reported_ruling, observed_by_id
 from otel_effects.store.record import Record
 from otel_effects.telemetry.clock import TICK
 from otel_effects.telemetry.contain import warn_once
@@ -101,6 +103,10 @@ class Guard:
                 return record.subject.id
             attempt = _attempt(request, _not_before(so_far.history, edit.now), evidence_id)
             code = refusal_for(attempt, so_far) if contract.enforced else None
+            if contract.enforced and not code and (wider := _with_hearsay(record, attempt, edit)):
+                # Spans get a say only here, once the ledger alone has allowed the call.
+                code = refusal_for(attempt, wider)
+                so_far = wider if code else so_far
             if code:
                 blocked = replace(attempt, transport=Transport.BLOCKED, error_type=code.value)
                 refusal = refusals.refusal(code, request, record.subject.id, so_far, edit.now)
@@ -133,6 +139,15 @@ class Guard:
             sends_key = contract.tool_class is ToolClass.KEYED
         receipt = replace(attempt, number=next_number(history), key=key if sends_key else None)
         return Admission(record, receipt, key)
+
+
+def _with_hearsay(record: Record, call: Attempt, edit: Edit) -> Assessment | None:
+    """The operation with what a processor on this store has heard of it, if anything."""
+    observed = observed_by_id(edit.transaction, record.subject.id)
+    if observed is None:
+        return None
+    heard = [e for e in observed.heard if e.id != call.id and not is_reported_ruling(e)]
+    return assess(combine(record.evidence, heard), edit.now)
 
 
 def _not_before(history: History, now: float) -> float:

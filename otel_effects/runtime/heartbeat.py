@@ -7,6 +7,7 @@ from dataclasses import replace
 from otel_effects.core.evidence import LEASE_EXPIRED, Attempt, Transport
 from otel_effects.runtime.ledger import Edit, Ledger
 from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.sql import pages
 
 BEATS_PER_LEASE = 4
 
@@ -16,9 +17,12 @@ def beat(ledger: Ledger, service: str) -> None:
     assert ledger.writer is not None
     with ledger.edit(emit=False) as edit:
         edit.transaction.renew_writer(ledger.writer, service, edit.now, lease)
-        for evidence_id, operation_id in ledger.running.copy().items():
-            with suppress(UnreadableRecord):
-                _renew(edit, operation_id, evidence_id, lease)
+    for page in pages(list(ledger.running.copy().items())):
+        with ledger.edit(emit=False) as edit:
+            edit.transaction.hold([operation_id for _, operation_id in page])
+            for evidence_id, operation_id in page:
+                with suppress(UnreadableRecord):
+                    _renew(edit, operation_id, evidence_id, lease)
 
 
 def _renew(edit: Edit, operation_id: str, evidence_id: str, lease: float) -> None:

@@ -1,5 +1,6 @@
 """The store as one process uses it: each change is judged, saved, and then emitted as a span."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,12 +8,20 @@ from dataclasses import dataclass, replace
 
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import IGNORED, LEASE_EXPIRED, Attempt, Evidence, Transport
+from otel_effects.core.evidence import (
+    IGNORED,
+    LEASE_EXPIRED,
+    Attempt,
+    Evidence,
+    Transport,
+    is_refusal,
+)
 from otel_effects.runtime.request import random_id
 from otel_effects.runtime.settings import Settings
-from otel_effects.store.base import Store
-from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.base import BUSY_TIMEOUT, Store
+from otel_effects.store.errors import StoreError, UnreadableRecord
 from otel_effects.store.record import Record
+from otel_effects.store.sql import pages
 from otel_effects.store.transaction import RunKey, Transaction
 from otel_effects.telemetry.clock import Clock
 from otel_effects.telemetry.contain import warn_once
@@ -46,12 +55,13 @@ class Ledger:
         self.running: dict[str, str] = {}
         self._emitter = emitter
         self._backlog: dict[Ended, None] = {}  # An ordered set.
+        self._catching_up = threading.Lock()
         # Work handed over by finalizers, which may run under any lock and so can take none.
         self.chores: deque[Callable[[], None]] = deque()
         self._outbox: deque[tuple[Subject, Evidence, bool]] = deque(maxlen=MAX_BACKLOG)
 
     def defer(self, ended: Ended) -> None:
-        """The next transaction writes this first, so the process never contradicts itself."""
+        """It is written before the next transaction, so the process never contradicts itself."""
         if len(self._backlog) >= MAX_BACKLOG and ended.attempt.id not in self.running:
             warn_once(f"the ledger is {MAX_BACKLOG} calls behind; later ones are only in spans")
             return
@@ -60,24 +70,40 @@ class Ledger:
     @contextmanager
     def edit(self, *, durable: bool = False, emit: bool = True) -> Iterator["Edit"]:
         """One transaction. With `emit` false, its spans wait for the next `emit()`."""
-        with self.store.write(durable=durable) as transaction:
-            edit = Edit(self, transaction)
-            backlog = self._backlog.copy()
-            for ended in backlog:
-                with suppress(UnreadableRecord):
-                    edit.record_end(ended)
+        self._write_backlog()
+        with self._transaction(durable=durable) as edit:
             yield edit
-        for ended in backlog:
-            self._backlog.pop(ended, None)
-            self.running.pop(ended.attempt.id, None)
-        self._outbox.extend(edit.spans)
         if emit:
             self.emit()
 
     def catch_up(self) -> None:
         if self._backlog:
-            with self.edit():
-                pass
+            self._write_backlog()
+            self.emit()
+
+    @contextmanager
+    def _transaction(self, *, durable: bool = False) -> Iterator["Edit"]:
+        with self.store.write(durable=durable) as transaction:
+            yield (edit := Edit(self, transaction))
+        self._outbox.extend(edit.spans)
+
+    def _write_backlog(self) -> None:
+        if not self._backlog:
+            return
+        if not self._catching_up.acquire(timeout=BUSY_TIMEOUT):
+            raise StoreError(f"cannot use the store {self.store.location}: it is busy")
+        try:
+            for page in pages(list(self._backlog.copy())):
+                with self._transaction() as edit:
+                    edit.transaction.hold([ended.record.subject.id for ended in page])
+                    for ended in page:
+                        with suppress(UnreadableRecord):
+                            edit.record_end(ended)
+                for ended in page:
+                    self._backlog.pop(ended, None)
+                    self.running.pop(ended.attempt.id, None)
+        finally:
+            self._catching_up.release()
 
     def emit(self) -> None:
         with suppress(IndexError):
@@ -89,7 +115,7 @@ class Ledger:
 class Edit:
     def __init__(self, ledger: Ledger, transaction: Transaction) -> None:
         self.transaction = transaction
-        self.now = ledger.clock()  # Read under the write lock, so it follows earlier changes.
+        self.now = ledger.clock()
         self.spans: list[tuple[Subject, Evidence, bool]] = []
         self._ledger = ledger
 
@@ -125,7 +151,7 @@ class Edit:
 
     def emit_again(self, record: Record) -> None:
         for evidence in record.evidence:
-            if not (isinstance(evidence, Attempt) and evidence.transport is Transport.BLOCKED):
+            if not is_refusal(evidence):
                 self.spans.append((record.subject, evidence, True))
 
     def record_end(self, ended: Ended) -> None:
@@ -155,6 +181,7 @@ class Edit:
             self.transaction.delete(record.subject.id)
 
     def _expire_leases(self, record: Record | None) -> Record | None:
+        self.now = self._ledger.clock()  # Under the record's lock, so it follows earlier changes.
         if record is None:
             return None
         for attempt in record.pending:

@@ -22,12 +22,12 @@ from otel_effects.runtime.threads import blocking, resolve, spawn
 from otel_effects.runtime.tool import Tool, declared_tools
 from otel_effects.store.record import Record
 from otel_effects.telemetry.contain import contained, warn_once
+from otel_effects.telemetry.decode import MAX_REFS
 
 _Result = TypeVar("_Result")
 
 MIN_PROBE_INTERVAL = 1.0  # However fast an agent retries, the provider is asked no faster.
 OUTCOME_TIMEOUT = 30.0
-MAX_REFS = 20
 _WAIT_FOR_OTHER_WORKER = 2.0
 _LONGEST_LOOK = 5.0
 _MAX_HUNG_PER_TOOL = 16

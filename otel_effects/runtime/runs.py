@@ -122,8 +122,8 @@ def name_text(what: str, value: object) -> str:
     if not isinstance(value, Name):
         raise TypeError(f"the {what} must be text, a number, a UUID or a date")
     text = str(value)
-    if not 0 < len(text) <= MAX_ID_LENGTH or not text.isprintable():
-        raise ValueError(f"the {what} must be 1 to {MAX_ID_LENGTH} printable characters")
+    if not text.isprintable() or not 0 < len(text.encode()) <= MAX_ID_LENGTH:
+        raise ValueError(f"the {what} must be printable text of 1 to {MAX_ID_LENGTH} bytes")
     return text
 
 

@@ -1,14 +1,12 @@
 """What a backend implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 from otel_effects.store.errors import StoreError
-from otel_effects.store.record import Record
 from otel_effects.store.transaction import Transaction
 
-_PAGE = 500
+BUSY_TIMEOUT = 5.0
 
 
 class Store(ABC):
@@ -22,21 +20,10 @@ class Store(ABC):
 
     @abstractmethod
     def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
-        """A serialised transaction. A durable one is on disk when the block ends."""
+        """No other writer changes what it has locked. A durable one is on disk at the end."""
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def records(self) -> Iterator[Record]:
-        """Every operation, newest first, a page at a time."""
-        last = None
-        while True:
-            with self.read() as transaction:
-                page = transaction.newest(_PAGE, before=last)
-            yield from page
-            if len(page) < _PAGE:
-                return
-            last = page[-1]
 
 
 class UnusableStore(Store):

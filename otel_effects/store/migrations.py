@@ -1,11 +1,12 @@
 """The schema, as numbered migrations. A released migration never changes; add the next one."""
 
 from otel_effects.store.errors import StoreError
-from otel_effects.store.transaction import Connection
+from otel_effects.store.sql import Connection
 
 MIGRATIONS: dict[int, tuple[str, ...]] = {
     1: (
-        # `record` is the truth, as JSON. The other columns are derived from it, to be searched.
+        # The ledger. `record` is the truth, as JSON, and the other columns are there to be
+        # searched. `unnoticed` is 1 until a processor has taken in the last change.
         """CREATE TABLE effect_operations (
             id TEXT PRIMARY KEY,
             service TEXT NOT NULL,
@@ -20,8 +21,10 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             probe_at DOUBLE PRECISION,
             review_at DOUBLE PRECISION,
             prune_at DOUBLE PRECISION,
+            unnoticed INTEGER NOT NULL,
             record TEXT NOT NULL
         )""",
+        "CREATE INDEX effect_operations_unnoticed ON effect_operations (id) WHERE unnoticed = 1",
         "CREATE INDEX effect_operations_started ON effect_operations (started_at, id)",
         "CREATE INDEX effect_operations_writer ON effect_operations (writer, updated_at)",
         """CREATE INDEX effect_operations_probe ON effect_operations (service, probe_at)
@@ -51,6 +54,67 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             seen_at DOUBLE PRECISION NOT NULL,
             expires_at DOUBLE PRECISION NOT NULL
         )""",
+        # The rest is the processor's. It is kept apart, so that no span can change the ledger.
+        # An operation with no `urgency` is not listed: nothing about it could be read.
+        """CREATE TABLE effect_observed (
+            id TEXT PRIMARY KEY,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            class TEXT NOT NULL,
+            run_id TEXT,
+            verdict TEXT NOT NULL,
+            state TEXT NOT NULL,
+            urgency INTEGER,
+            place DOUBLE PRECISION NOT NULL,
+            series TEXT,
+            started_at DOUBLE PRECISION NOT NULL,
+            changed_at DOUBLE PRECISION,
+            due_at DOUBLE PRECISION,
+            record TEXT NOT NULL
+        )""",
+        "CREATE INDEX effect_observed_started ON effect_observed (started_at, id)",
+        "CREATE INDEX effect_observed_queue ON effect_observed (urgency, place, id)",
+        "CREATE INDEX effect_observed_run ON effect_observed (run_id) WHERE run_id IS NOT NULL",
+        """CREATE INDEX effect_observed_changed ON effect_observed (changed_at)
+            WHERE changed_at IS NOT NULL""",
+        "CREATE INDEX effect_observed_due ON effect_observed (due_at) WHERE due_at IS NOT NULL",
+        # Recent attempts, reads and refusals among them, so that none is counted twice.
+        """CREATE TABLE effect_recent (
+            id TEXT PRIMARY KEY,
+            trace TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL
+        )""",
+        "CREATE INDEX effect_recent_trace ON effect_recent (trace)",
+        "CREATE INDEX effect_recent_expires ON effect_recent (expires_at)",
+        # Other producers' tool spans, held by trace while more of it may come.
+        """CREATE TABLE effect_traces (
+            id TEXT PRIMARY KEY,
+            changed_at DOUBLE PRECISION,
+            expires_at DOUBLE PRECISION NOT NULL,
+            record TEXT NOT NULL
+        )""",
+        """CREATE INDEX effect_traces_changed ON effect_traces (changed_at)
+            WHERE changed_at IS NOT NULL""",
+        "CREATE INDEX effect_traces_expires ON effect_traces (expires_at)",
+        """CREATE TABLE effect_totals (
+            metric TEXT NOT NULL,
+            labels TEXT NOT NULL,
+            total BIGINT NOT NULL,
+            PRIMARY KEY (metric, labels)
+        )""",
+        """CREATE TABLE effect_labels (
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            PRIMARY KEY (service, tool)
+        )""",
+        """CREATE TABLE effect_outbox (
+            id TEXT PRIMARY KEY,
+            made_at DOUBLE PRECISION NOT NULL,
+            send_at DOUBLE PRECISION NOT NULL,
+            record TEXT NOT NULL
+        )""",
+        "CREATE INDEX effect_outbox_send ON effect_outbox (send_at)",
     ),
 }
 

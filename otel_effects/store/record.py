@@ -5,19 +5,30 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from otel_effects.core.advice import Assessment, State
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import LIVE, Attempt, Evidence, Reading, Transport, merge
+from otel_effects.core.evidence import (
+    LIVE,
+    Attempt,
+    Evidence,
+    Reading,
+    Transport,
+    is_refusal,
+    merge,
+)
 from otel_effects.core.history import History
 
 # A retry storm must not grow a record without end. Past this many refusals and probes that
 # proved nothing, the oldest go; no verdict rests on them.
 _MAX_INCIDENTAL = 40
 
+StoredEvidence = Annotated[Evidence, Field(discriminator="kind")]
+
 
 @dataclass(slots=True, kw_only=True)
 class Record:
     subject: Subject
-    evidence: list[Annotated[Evidence, Field(discriminator="kind")]] = field(default_factory=list)
+    evidence: list[StoredEvidence] = field(default_factory=list)
     tenant: str | None = None
     permanent: bool = False  # A business key must be remembered for good.
     kept: dict[str, Any] = field(default_factory=dict)
@@ -31,7 +42,7 @@ class Record:
     writer: str | None = None  # The process that answers for exporting the evidence.
 
     def add(self, new: Evidence) -> None:
-        if _is_refusal(new) and all(known.id != new.id for known in self.evidence):
+        if is_refusal(new) and all(known.id != new.id for known in self.evidence):
             self.refusals += 1
         self.evidence = merge([*self.evidence, new])
         if len(self.evidence) > _MAX_INCIDENTAL:
@@ -40,7 +51,7 @@ class Record:
     def _forget_incidentals(self) -> None:
         history = History(self.evidence)
         clearing = {reading.id for a in history.live if (reading := history.cleared_by(a))}
-        refusals = [r.id for r in self.evidence if _is_refusal(r)]
+        refusals = [r.id for r in self.evidence if is_refusal(r)]
         idle_probes = [
             r.id
             for r in self.evidence
@@ -56,12 +67,11 @@ class Record:
             r for r in self.evidence if isinstance(r, Attempt) and r.transport is Transport.PENDING
         ]
 
-    @property
-    def key_expires_at(self) -> float:
-        """When the provider has forgotten every key that this operation used."""
-        attempts = (r for r in self.evidence if isinstance(r, Attempt) and r.transport in LIVE)
-        return max((a.end + (a.terms.key_window or 0) for a in attempts), default=0.0)
 
-
-def _is_refusal(record: Evidence) -> bool:
-    return isinstance(record, Attempt) and record.transport is Transport.BLOCKED
+def prune_time(assessment: Assessment, retained_until: float) -> float | None:
+    """Never while it is open, nor while the provider may remember one of its keys."""
+    history = assessment.history
+    if assessment.state not in (State.DONE, State.UNVERIFIED):
+        return None
+    keys = (a.end + (a.terms.key_window or 0) for a in history.dispatched if a.transport in LIVE)
+    return max(retained_until, history.deadline or 0, *keys)

@@ -9,12 +9,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from otel_effects.store.base import Store
+from otel_effects.store.base import BUSY_TIMEOUT, Store
 from otel_effects.store.errors import StoreError, StoreMissing
 from otel_effects.store.migrations import MIGRATIONS, migrate, stored_version
 from otel_effects.store.transaction import Transaction
-
-BUSY_TIMEOUT = 5.0
 
 
 class SqliteStore(Store):

@@ -10,6 +10,7 @@ from otel_effects.store.errors import StoreError
 from otel_effects.store.sqlite import SqliteStore
 
 _SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
 
 
 def open_store(url: str | None, *, create: bool = True) -> Store:
@@ -17,9 +18,22 @@ def open_store(url: str | None, *, create: bool = True) -> Store:
     if not url:
         path = platformdirs.user_state_path("otel-effects") / "ledger.db"
         return SqliteStore(path, create=create, create_folder=True)
+    if url.lower().startswith(_POSTGRES):
+        return _open_postgres("postgresql://" + url.partition("://")[2], create=create)
     location = url[len(_SQLITE) :]
     if url.lower().startswith(_SQLITE) and location not in ("", ":memory:"):
         expanded = os.path.expanduser(location)  # noqa: PTH111  Path's raises on an unknown user.
         return SqliteStore(Path(expanded), create=create)
     # The URL is not quoted: it may hold a password.
-    raise StoreError("the store URL must be sqlite:///relative/path or sqlite:////absolute/path")
+    raise StoreError(
+        "the store URL must be sqlite:///relative/path, sqlite:////absolute/path "
+        "or postgresql://user@host/database"
+    )
+
+
+def _open_postgres(url: str, *, create: bool) -> Store:
+    try:
+        from otel_effects.store.postgres import PostgresStore
+    except ImportError as error:
+        raise StoreError("PostgreSQL needs the extra: install otel-effects[postgres]") from error
+    return PostgresStore(url, create=create)

@@ -5,6 +5,7 @@ say, a probe with an unreadable `lag` into proof.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -15,10 +16,12 @@ from otel_effects.core.evidence import (
     Attempt,
     Authority,
     Evidence,
+    Gap,
     Outcome,
     Reading,
     Resolution,
     Ruling,
+    SpanId,
     Terms,
     ToolClass,
     Transport,
@@ -26,7 +29,9 @@ from otel_effects.core.evidence import (
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.span_data import SpanData
 
-MAX_TEXT = 1024
+MAX_TEXT = 1024  # In bytes of UTF-8.
+MAX_REFS = 20  # Two make a duplicate, so further ones change no verdict.
+TIMESTAMP = "timestamp"  # Stands where a message would name an attribute.
 _MAX_NUMBER = 10**10  # Three centuries, in seconds.
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -35,6 +40,10 @@ _Value = TypeVar("_Value")
 
 class Malformed(ValueError):
     """A span claims to be evidence and is not. The message names an attribute, never a value."""
+
+    def __init__(self, attribute: str, problem: str) -> None:
+        super().__init__(f"{attribute} {problem}")
+        self.attribute = attribute
 
 
 class _Kind(StrEnum):
@@ -63,22 +72,32 @@ def decode(span: SpanData) -> tuple[Subject, Evidence] | None:
         tool_class=read.choice(names.TOOL_CLASS, ToolClass) or ToolClass.UNKNOWN,
         run_id=read.text(names.RUN_ID),
     )
-    common = {
+    common: dict[str, Any] = {
         "id": read.text(names.EVIDENCE_ID) or span.id.span,
         "start": read.number(names.START) or span.start,
         "end": read.number(names.END) or span.end,
         "span": span.id,
     }
-    try:
-        return subject, _evidence(kind, read, subject, common)
-    except ValueError as error:
-        raise Malformed(str(error)) from None
+    if common["end"] < common["start"]:
+        raise Malformed(TIMESTAMP, "of its end is before that of its start")
+    return subject, _evidence(kind, read, subject, common)
+
+
+def gap_left_by(
+    attributes: Mapping[str, object], cause: str, at: float, span: SpanId | None = None
+) -> tuple[Subject, Gap] | None:
+    """What stands in for a span that cannot be used, if it says which operation it is about."""
+    with suppress(Malformed):
+        if operation_id := _Reader(attributes).text(names.OPERATION_ID):
+            subject = Subject(id=operation_id, service=names.UNKNOWN_SERVICE, tool="")
+            return subject, Gap(id=f"gap: {cause}", start=at, end=at, span=span, cause=cause)
+    return None
 
 
 def better_subject(known: Subject | None, new: Subject, evidence: Evidence) -> Subject:
     """An attempt says what an operation is, and a declared one says it best. A probe may come
     from another service."""
-    if known is None:
+    if known is None or (not known.tool and not isinstance(evidence, Gap)):
         return new
     informed = new.tool_class in WRITES or known.tool_class not in WRITES
     return new if isinstance(evidence, Attempt) and informed else known
@@ -92,7 +111,7 @@ def _evidence(kind: _Kind, read: "_Reader", subject: Subject, common: dict[str, 
             request_hash=_required(names.REQUEST_HASH, read.text(names.REQUEST_HASH)),
             tool_class=subject.tool_class,
             key=read.text(names.IDEMPOTENCY_KEY),
-            number=read.count(names.ATTEMPT),
+            number=read.count(names.ATTEMPT, minimum=1),
             ref=read.text(names.REF),
             receipt_hash=read.text(names.RECEIPT_HASH),
             error_type=read.text(names.REFUSAL) or read.text(names.ERROR_TYPE),
@@ -120,7 +139,7 @@ def _terms(read: "_Reader") -> Terms:
         settle=read.number(names.CONTRACT + "settle"),
         key_window=read.number(names.CONTRACT + "key_window"),
         deadline=DEFAULT_DEADLINE if deadline is None else deadline,
-        max_attempts=read.count(names.CONTRACT + "max_attempts"),
+        max_attempts=read.count(names.CONTRACT + "max_attempts", minimum=1),
         irreversible=read.flag(names.CONTRACT + "irreversible", default=False),
         resend=read.flag(names.CONTRACT + "resend", default=True),
         probed=read.flag(names.CONTRACT + "probed", default=False),
@@ -130,7 +149,7 @@ def _terms(read: "_Reader") -> Terms:
 
 def _required(name: str, value: _Value | None) -> _Value:
     if value is None:
-        raise Malformed(f"{name} is missing")
+        raise Malformed(name, "is missing")
     return value
 
 
@@ -140,47 +159,49 @@ class _Reader:
 
     def text(self, name: str) -> str | None:
         value = self._get(name)
-        return None if value is None else _text(name, value) or None
+        return None if value is None else checked_text(name, value) or None
 
     def texts(self, name: str) -> tuple[str, ...]:
         values = self._get(name, ())
         if not isinstance(values, list | tuple):
-            raise Malformed(f"{name} must be an array of strings")
-        return tuple(_text(name, value) for value in values)
+            raise Malformed(name, "must be an array of strings")
+        return tuple(dict.fromkeys(checked_text(name, value) for value in values))[:MAX_REFS]
 
     def choice(self, name: str, choices: type[_Choice]) -> _Choice | None:
         text = self.text(name)
         try:
             return None if text is None else choices(text)
         except ValueError:
-            raise Malformed(f"{name} must be one of {', '.join(choices)}") from None
+            raise Malformed(name, f"must be one of {', '.join(choices)}") from None
 
     def number(self, name: str) -> float | None:
         value = self._get(name)
         if value is None:
             return None
         if isinstance(value, bool) or not isinstance(value, int | float):
-            raise Malformed(f"{name} must be a number")
+            raise Malformed(name, "must be a number")
         if not 0 <= value <= _MAX_NUMBER:
-            raise Malformed(f"{name} must be from 0 to {_MAX_NUMBER}")
+            raise Malformed(name, f"must be from 0 to {_MAX_NUMBER}")
         return float(value)
 
-    def count(self, name: str) -> int | None:
+    def count(self, name: str, minimum: int = 0) -> int | None:
         value = self.number(name)
-        if value is not None and not value.is_integer():
-            raise Malformed(f"{name} must be a whole number")
+        if value is not None and (value < minimum or not value.is_integer()):
+            raise Malformed(name, f"must be a whole number of at least {minimum}")
         return None if value is None else int(value)
 
     def flag(self, name: str, *, default: bool) -> bool:
         value = self._get(name, default)
         if not isinstance(value, bool):
-            raise Malformed(f"{name} must be a boolean")
+            raise Malformed(name, "must be a boolean")
         return value
 
 
-def _text(name: str, value: object) -> str:
+def checked_text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise Malformed(f"{name} must be a string")
-    if len(value) > MAX_TEXT:
-        raise Malformed(f"{name} is longer than {MAX_TEXT} characters")
+        raise Malformed(name, "must be a string")
+    if len(value.encode(errors="replace")) > MAX_TEXT:
+        raise Malformed(name, f"is longer than {MAX_TEXT} bytes")
+    if "\0" in value:
+        raise Malformed(name, "holds a NUL character")
     return value

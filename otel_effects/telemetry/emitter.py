@@ -27,7 +27,7 @@ def span_id(span: Span) -> SpanId | None:
     return SpanId(f"{ids.trace_id:032x}", f"{ids.span_id:016x}") if ids.is_valid else None
 
 
-def _span_context(ids: SpanId) -> SpanContext:
+def span_context(ids: SpanId) -> SpanContext:
     sampled = TraceFlags(TraceFlags.SAMPLED)
     return SpanContext(int(ids.trace, 16), int(ids.span, 16), is_remote=True, trace_flags=sampled)
 
@@ -92,7 +92,7 @@ class Emitter:
                 attributes |= TOOL_CALL
             parent = context.Context()
             if evidence.span:
-                original = trace.NonRecordingSpan(_span_context(evidence.span))
+                original = trace.NonRecordingSpan(span_context(evidence.span))
                 parent = trace.set_span_in_context(original, parent)
             span = self.tracer.start_span(
                 f"{name} {subject.tool}".strip(),
@@ -106,12 +106,11 @@ class Emitter:
 
     def verdict(self, subject: Subject, assessment: Assessment) -> None:
         with contained("emitting a verdict span"):
-            evidence = assessment.history.evidence[-_MAX_LINKS:]
             span = self.tracer.start_span(
-                f"effect.verdict {subject.tool}".strip(),
+                verdict_name(subject),
                 context.Context(),
                 attributes=verdict_attributes(subject, assessment),
-                links=[Link(_span_context(record.span)) for record in evidence if record.span],
+                links=[Link(span_context(ids)) for ids in verdict_links(assessment)],
             )
             if assessment.state is State.NEEDS_HUMAN:
                 span.set_status(StatusCode.ERROR)
@@ -121,6 +120,14 @@ class Emitter:
         with contained("flushing spans"):
             if flush := getattr(self.provider, "force_flush", None):
                 flush(_FLUSH_MILLISECONDS)
+
+
+def verdict_name(subject: Subject) -> str:
+    return f"effect.verdict {subject.tool}".strip()
+
+
+def verdict_links(assessment: Assessment) -> list[SpanId]:
+    return [record.span for record in assessment.history.evidence[-_MAX_LINKS:] if record.span]
 
 
 def verdict_attributes(subject: Subject, assessment: Assessment) -> Attributes:

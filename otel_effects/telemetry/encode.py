@@ -8,6 +8,7 @@ from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import (
     Attempt,
     Evidence,
+    Gap,
     Outcome,
     Reading,
     Resolution,
@@ -59,6 +60,8 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
             specific = {names.RESOLUTION: evidence.ruling.value, names.RESOLVED_BY: evidence.by}
         case Outcome():
             specific = {names.OUTCOME: "met" if evidence.met else "unmet"}
+        case Gap():
+            specific = {}
     return {
         names.KIND: evidence.kind,
         names.EVIDENCE_ID: evidence.id,

@@ -16,6 +16,10 @@ _REDACTED = frozenset({"", "__REDACTED__", "[REDACTED]", "<redacted>", "REDACTED
 _MAX_LITERAL = 100_000
 _GENAI_ARGUMENTS = "gen_ai.tool.call.arguments"
 _CALL_IDS = (names.TOOL_CALL_ID, "tool.id", "traceloop.association.properties.lc_tool_call_id")
+# A span with none of these attributes is no tool span.
+MARKERS = frozenset(
+    {"openinference.span.kind", "traceloop.span.kind", "mcp.method.name", names.GENAI_OPERATION}
+)
 
 
 class Producer(StrEnum):

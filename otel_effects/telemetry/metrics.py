@@ -43,11 +43,19 @@ class ToolLabels:
         self._known: set[tuple[str, str]] = set()
 
     def of(self, subject: Subject) -> Labels:
-        pair = subject.service[:_MAX_LABEL], subject.tool[:_MAX_LABEL]
+        pair = label_pair(subject)
         if len(self._known) < self._limit:
             self._known.add(pair)
-        service, tool = pair if pair in self._known else (OVERFLOW, OVERFLOW)
-        return ("service", service), ("tool", tool), ("class", subject.tool_class.value)
+        return tool_labels(subject, own=pair in self._known)
+
+
+def label_pair(subject: Subject) -> tuple[str, str]:
+    return subject.service[:_MAX_LABEL], subject.tool[:_MAX_LABEL]
+
+
+def tool_labels(subject: Subject, *, own: bool) -> Labels:
+    service, tool = label_pair(subject) if own else (OVERFLOW, OVERFLOW)
+    return ("service", service), ("tool", tool), ("class", subject.tool_class.value)
 
 
 def counts_for(evidence: Evidence, tool: Labels) -> list[tuple[Instrument, Labels]]:

@@ -1,7 +1,8 @@
 """Spans from the OTLP/JSON encoding of a trace export request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from otel_effects.core.evidence import SpanId
@@ -22,8 +23,11 @@ _MAX_VALUE_DEPTH = 64
 class NotOtlp(ValueError):
     """Valid JSON that is not what OTLP prescribes."""
 
+    attributes: Mapping[str, object] = {}  # What could still be read of the span at fault.
 
-def spans_of(request: object) -> Iterator[SpanData]:
+
+def spans_of(request: object, spare: Callable[[NotOtlp], None] | None = None) -> Iterator[SpanData]:
+    """With `spare`, a fault within one span is passed to it, and the others are still read."""
     if not isinstance(request, dict):
         raise NotOtlp("expected an object with resourceSpans")
     check_keys(list(request))
@@ -32,7 +36,13 @@ def spans_of(request: object) -> Iterator[SpanData]:
         for scope_spans in _objects(resource_spans, "scopeSpans"):
             scope = scope_of(scope_spans.get("scope"))
             for span in _objects(scope_spans, "spans"):
-                yield span_of(span, service, scope)
+                try:
+                    yield span_of(span, service, scope)
+                except NotOtlp as error:
+                    if spare is None:
+                        raise
+                    error.attributes = _readable_attributes(span)
+                    spare(error)
 
 
 def check_keys(keys: list[str]) -> None:
@@ -123,6 +133,15 @@ def _attributes(
     return {
         _text(pair.get("key")): _value(pair.get("value"), depth) for pair in _objects(parent, key)
     }
+
+
+def _readable_attributes(span: dict[str, Any]) -> dict[str, object]:
+    readable: dict[str, object] = {}
+    with suppress(NotOtlp):
+        for pair in _objects(span, "attributes"):
+            with suppress(NotOtlp):
+                readable[_text(pair.get("key"))] = _value(pair.get("value"), 0)
+    return readable
 
 
 def _value(value: object, depth: int) -> object:

@@ -21,7 +21,7 @@ from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry import metrics
 from otel_effects.telemetry.clock import Clock, system_clock
 from otel_effects.telemetry.contain import contained, warn_once
-from otel_effects.telemetry.decode import Malformed, decode
+from otel_effects.telemetry.decode import Malformed, decode, gap_left_by
 from otel_effects.telemetry.emitter import SCOPE, Emitter
 from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
 from otel_effects.telemetry.tracker import Tracked, Tracker
@@ -93,12 +93,13 @@ class VerdictSpanProcessor(SpanProcessor):
         if not span.attributes or names.KIND not in span.attributes or self._stopped.is_set():
             return
         with contained("reading a span"):
+            data = _span_data(span)
             try:
-                decoded = decode(_span_data(span))
+                decoded = decode(data)
             except Malformed as error:
                 warn_once(f"ignored a malformed span: {error}")
                 self._count(metrics.DROPPED, (("cause", "malformed"),))
-                return
+                decoded = gap_left_by(data.attributes, str(error), data.end, data.id)
             if decoded:
                 self._take(*decoded, copy=span.attributes.get(names.COPY) is True)
 
@@ -158,9 +159,7 @@ class VerdictSpanProcessor(SpanProcessor):
         assessment = assess(evidence, now)
         with self._lock:
             tracked.due_at = min(tracked.due_at, assessment.changes_at or math.inf)
-        history = assessment.history
-        # Refusals alone mean that another process holds the story.
-        if history.dispatched or history.readings or history.ruled_out_at is not None:
+        if assessment.history.tells_a_story:
             self._announce(tracked, assessment)
 
     def _announce(self, tracked: Tracked, assessment: Assessment) -> None:
@@ -175,8 +174,7 @@ class VerdictSpanProcessor(SpanProcessor):
             self._count(metrics.VERDICTS, labels)
         if assessment.verdict is not Verdict.INDETERMINATE and not tracked.concluded:
             tracked.concluded = True
-            elapsed = max(record.end for record in history.evidence) - tracked.started_at
-            self._time_to_verdict.record(elapsed, dict(labels) | _SOURCE)
+            self._time_to_verdict.record(history.duration, dict(labels) | _SOURCE)
 
     def _count(self, instrument: metrics.Instrument, labels: metrics.Labels, n: int = 1) -> None:
         self._counters[instrument].add(n, dict(labels) | _SOURCE)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from otel_effects.core.advice import Next, State
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import Attempt, Evidence, Transport, prevailing
+from otel_effects.core.evidence import Evidence, is_pending, is_refusal, prevailing
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.telemetry.decode import better_subject
 
@@ -43,7 +43,7 @@ class Tracker:
         if evidence.id in tracked.evidence:
             return True
         # A refusal changes no verdict.
-        if not (isinstance(evidence, Attempt) and evidence.transport is Transport.BLOCKED):
+        if not is_refusal(evidence):
             tracked.overflowed = True
         return False
 
@@ -60,9 +60,7 @@ class Tracker:
         known = tracked.evidence.get(evidence.id)
         tracked.evidence[evidence.id] = evidence if known is None else prevailing(known, evidence)
         self._size += known is None
-        return known is None or (
-            isinstance(known, Attempt) and known.transport is Transport.PENDING
-        )
+        return known is None or is_pending(known)
 
     def evict(self) -> int:
         """Get back under the limit. Returns how many records went before they were judged."""

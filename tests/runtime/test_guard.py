@@ -4,7 +4,6 @@ import dataclasses
 import json
 import pickle
 import random
-import sqlite3
 
 import pytest
 
@@ -13,7 +12,7 @@ from otel_effects.core.admission import MAX_DISPATCHES
 from otel_effects.runtime.engine import Engine, using
 from otel_effects.runtime.resolution import NotResolved
 from tests.support.provider import Provider
-from tests.support.world import World, refused
+from tests.support.world import World, locked, refused
 
 
 @pytest.fixture(autouse=True)
@@ -25,13 +24,6 @@ def this_run(world):
 def fails(call, *args, **kwargs):
     with pytest.raises((TimeoutError, NotApplied, RuntimeError)):
         call(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def locked(path):
-    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        yield
 
 
 def test_the_receipt_is_committed_before_the_body_runs(world):
@@ -328,7 +320,7 @@ class TestBrokenLedger:
     def test_enforce_refuses_and_the_run_is_not_healthy(self, world, provider, this_run):
         charge = provider.tool()
         this_run.health()
-        with locked(world.path):
+        with locked(world.url):
             refusal = refused(charge, "A1")
             assert this_run.health() == "unverified"
         assert (refusal.error, refusal.retryable, provider.requests) == (
@@ -347,7 +339,7 @@ class TestBrokenLedger:
         charge = provider.tool(mode="observe")
         this_run.health()
         provider.fail("drop")
-        with locked(world.path):
+        with locked(world.url):
             fails(charge, "A1")
             charge("A1")
         assert len(caplog.records) == 1
@@ -358,7 +350,7 @@ class TestBrokenLedger:
 
             @effect("one_shot", identity="all")
             def send():
-                outage.enter_context(locked(world.path))
+                outage.enter_context(locked(world.url))
                 return "sent"
 
             assert send() == "sent"

@@ -1,4 +1,4 @@
-"""Real processes, a real server on loopback, and one ledger file."""
+"""Real processes, a real server on loopback, and one ledger."""
 
 import json
 import os
@@ -61,12 +61,12 @@ class Teller(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def bank(monkeypatch, tmp_path):
+def bank(monkeypatch, store_url):
     with Bank() as bank:
         threading.Thread(target=bank.serve_forever, args=(0.02,), daemon=True).start()
         monkeypatch.setenv("BANK_PORT", str(bank.server_port))
         monkeypatch.setenv("OTEL_SERVICE_NAME", "shop")
-        monkeypatch.setenv("OTEL_EFFECTS_STORE", f"sqlite:///{tmp_path}/ledger.db")
+        monkeypatch.setenv("OTEL_EFFECTS_STORE", store_url)
         monkeypatch.setenv("OTEL_EFFECTS_LEASE", str(LEASE))
         yield bank
         bank.commit.set()

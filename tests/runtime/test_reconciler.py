@@ -1,6 +1,4 @@
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
 
@@ -9,7 +7,7 @@ from otel_effects.runtime.call import begin
 from otel_effects.runtime.engine import using
 from otel_effects.runtime.heartbeat import beat
 from otel_effects.runtime.tool import declared_tools
-from tests.support.world import refused
+from tests.support.world import refused, sql
 
 DAY = 86400
 
@@ -118,8 +116,8 @@ def test_a_damaged_operation_is_refused_and_spares_the_others(world, provider, c
     charge = provider.tool(scope="service")
     for order in ("A1", "A2"):
         charge(order)
-    with closing(sqlite3.connect(world.path)) as db, db:
-        db.execute("UPDATE effect_operations SET record = '{}' WHERE rowid = 1")
+    first = world.records()[0].subject.id
+    sql(world.url, f"UPDATE effect_operations SET record = '{{}}' WHERE id = '{first}'")
     world.reconcile()
     assert (provider.lookups, refused(charge, "A1").error) == (1, "ledger_unavailable")
     assert "is damaged" in caplog.text

@@ -1,6 +1,9 @@
 """The real engine, on a real ledger, with its spans in memory."""
 
+import sqlite3
 import time
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.resources import Resource
@@ -14,7 +17,9 @@ from otel_effects.core.evidence import Ruling
 from otel_effects.runtime.engine import Engine
 from otel_effects.runtime.resolution import resolve
 from otel_effects.runtime.settings import Settings
+from otel_effects.store import known
 from otel_effects.store.sqlite import SqliteStore
+from otel_effects.store.url import open_store
 from otel_effects.telemetry.clock import system_clock
 from otel_effects.telemetry.emitter import Emitter
 
@@ -31,15 +36,17 @@ class FakeClock:
 
 
 class World:
-    def __init__(self, path, *, live=False, clock=None, service="shop", sampler=None, **settings):
-        self.path = path
-        self.url = f"sqlite:///{path}"
+    def __init__(self, place, *, live=False, clock=None, service="shop", sampler=None, **settings):
+        """`place` is a file, or a store's URL."""
+        self.url = place if isinstance(place, str) else f"sqlite:///{place}"
+        self.path = sqlite_path(self.url)
         self.clock = clock or (system_clock if live else FakeClock())
         self.exporter = InMemorySpanExporter()
         resource = Resource({"service.name": service})
         self.tracing = TracerProvider(sampler, resource, shutdown_on_exit=False)
         self.tracing.add_span_processor(SimpleSpanProcessor(self.exporter))
-        self.store = SqliteStore(path, busy_timeout=5 if live else 0.2)
+        impatient = self.path and not live
+        self.store = SqliteStore(self.path, busy_timeout=0.2) if impatient else open_store(self.url)
         self.engine = Engine(
             self.store,
             Settings(store_url=self.url, **settings),
@@ -55,7 +62,7 @@ class World:
         self.engine.close(budget=0.5)
 
     def another_process(self, **options):
-        return World(self.path, clock=self.clock, **options)
+        return World(self.url, clock=self.clock, **options)
 
     def reconcile(self):
         self.engine.reconciler.drain()
@@ -76,7 +83,7 @@ class World:
 
     def records(self):
         self.engine.ledger.catch_up()
-        return list(self.store.records())[::-1]
+        return list(known.records(self.store))[::-1]
 
     def assessments(self):
         return [assess(record.evidence, self.clock()) for record in self.records()]
@@ -97,6 +104,35 @@ class World:
     def spans(self, kind=None):
         spans = self.exporter.get_finished_spans()
         return [span for span in spans if kind in (None, span.attributes.get("effect.kind"))]
+
+
+def sqlite_path(url):
+    return Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:") else None
+
+
+def connect(url):
+    """Past the product, as an administrator would."""
+    if path := sqlite_path(url):
+        return closing(sqlite3.connect(path, isolation_level=None))
+    import psycopg
+
+    return closing(psycopg.connect(url, autocommit=True))
+
+
+def sql(url, statement):
+    with connect(url) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def locked(url):
+    """Someone else keeps all writers out."""
+    tables = "effect_operations, effect_observed, effect_recent"
+    exclusive = "BEGIN IMMEDIATE" if sqlite_path(url) else f"BEGIN; LOCK {tables} IN EXCLUSIVE MODE"
+    with connect(url) as connection:
+        connection.execute(exclusive)
+        yield
 
 
 def refused(call, *args, **kwargs):

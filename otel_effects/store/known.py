@@ -1,0 +1,88 @@
+"""Operations as people are shown them: the ledger's, the processor's, and those in both as one.
+
+These records are for reading. Saving one would put spans' evidence into the ledger.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from otel_effects.store.base import Store
+from otel_effects.store.observed import Observed, combine
+from otel_effects.store.record import Record
+from otel_effects.store.sql import Session, decode, marks
+
+_PAGE = 500
+_NEWEST = "ORDER BY started_at DESC, id DESC"
+IN_RUN = (
+    "id IN (SELECT operation_id FROM effect_runs WHERE run_id = ? "
+    "UNION SELECT id FROM effect_observed WHERE run_id = ?)"
+)
+
+
+def as_one(record: Record | None, observed: Observed | None) -> Record:
+    if observed is None:
+        assert record is not None
+        return record
+    if record is None:
+        return Record(
+            subject=observed.subject, evidence=observed.evidence, refusals=observed.refusals
+        )
+    return replace(
+        record,
+        # A webhook can be reported to a ledger that does not know the tool.
+        subject=record.subject if record.subject.tool else observed.subject,
+        evidence=combine(record.evidence, observed.heard),
+        refusals=max(record.refusals, observed.refusals),
+    )
+
+
+def by_ids(session: Session, operation_ids: list[str]) -> dict[str, tuple[Record, bool]]:
+    """Each that exists, and whether the ledger has it."""
+    if not operation_ids:
+        return {}
+    rows = _rows(session, f"id IN ({marks(operation_ids)})", operation_ids)
+    return {row[1]: (_record(row), row[2] is not None) for row in rows}
+
+
+def starting_with(session: Session, prefix: str, limit: int) -> list[Record]:
+    rows = _rows(session, "id BETWEEN ? AND ?", [prefix, prefix + "z"], f"LIMIT {limit}")
+    return [_record(row) for row in rows if row[1].startswith(prefix)]
+
+
+def in_run(session: Session, run_id: str, limit: int | None = None) -> list[Record]:
+    """Of any tenant, newest first."""
+    tail = f"{_NEWEST} LIMIT {limit}" if limit else _NEWEST
+    return list(map(_record, _rows(session, IN_RUN, [run_id, run_id], tail)))
+
+
+def records(store: Store) -> Iterator[Record]:
+    """Every operation, newest first, a page at a time."""
+    condition, position = "1 = 1", list[Any]()
+    while True:
+        with store.read() as session:
+            page = _rows(session, condition, position, f"{_NEWEST} LIMIT {_PAGE}")
+        yield from map(_record, page)
+        if len(page) < _PAGE:
+            return
+        condition, position = "(started_at, id) < (?, ?)", list(page[-1][:2])
+
+
+def _rows(session: Session, condition: str, parameters: list[Any], tail: str = "") -> list[Any]:
+    return session.rows(
+        "SELECT started_at, id, record, (SELECT record FROM effect_observed o WHERE o.id = l.id) "
+        f"FROM effect_operations l WHERE {condition} UNION ALL "
+        f"SELECT started_at, id, NULL, record FROM effect_observed o WHERE {condition} "
+        "AND urgency IS NOT NULL AND NOT EXISTS "
+        f"(SELECT 1 FROM effect_operations l WHERE l.id = o.id) {tail}",
+        *parameters,
+        *parameters,
+    )
+
+
+def _record(row: Any) -> Record:
+    _, operation_id, recorded, observed = row
+    return as_one(
+        decode(Record, operation_id, recorded) if recorded else None,
+        decode(Observed, operation_id, observed) if observed else None,
+    )

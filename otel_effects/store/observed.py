@@ -1,0 +1,74 @@
+"""An operation as a processor knows it. Anyone who may send spans has a hand in this, so it is
+kept apart from the ledger, and can only ever add a reason to refuse."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from otel_effects.core.advice import Next, State
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import (
+    Attempt,
+    Evidence,
+    Resolution,
+    is_pending,
+    is_refusal,
+    merge,
+    prevailing,
+)
+from otel_effects.core.verdict import Reason, Verdict
+from otel_effects.store.record import StoredEvidence
+from otel_effects.store.sql import Session, decode, encode
+
+Standing = tuple[Verdict, Reason, Next, State]
+
+
+@dataclass(slots=True, kw_only=True)
+class Observed:
+    subject: Subject
+    heard: list[StoredEvidence] = field(default_factory=list)  # From spans.
+    recorded: list[StoredEvidence] = field(default_factory=list)  # A copy of the ledger's.
+    refusals: int = 0
+    updated_at: float = 0.0
+    standing: Standing | None = None
+    standing_since: float = 0.0
+    announced: Standing | None = None
+    concluded: bool = False  # Its time to a verdict has been counted.
+
+    @property
+    def evidence(self) -> list[Evidence]:
+        return combine(self.recorded, self.heard)
+
+
+def combine(recorded: Sequence[Evidence], heard: Sequence[Evidence]) -> list[Evidence]:
+    """The ledger's word stands, and where there is a ledger, it alone holds people's rulings."""
+    by_id = {record.id: record for record in recorded}
+    dispatched_here = any(isinstance(r, Attempt) and not is_refusal(r) for r in recorded)
+    for record in heard:
+        own = by_id.get(record.id)
+        if own is None:
+            if not (dispatched_here and is_reported_ruling(record)):
+                by_id[record.id] = record
+        elif is_pending(own):
+            by_id[record.id] = prevailing(own, record)
+        else:
+            by_id[record.id] = replace(own, span=record.span)  # The ledger has only its parent's.
+    return merge(by_id.values())
+
+
+def is_reported_ruling(heard: Evidence) -> bool:
+    """One that a span tells of, as opposed to one that a person entered in this store."""
+    return isinstance(heard, Resolution) and heard.span is not None
+
+
+def observed_by_id(session: Session, operation_id: str) -> Observed | None:
+    rows = session.rows("SELECT record FROM effect_observed WHERE id = ?", operation_id)
+    return decode(Observed, operation_id, rows[0][0]) if rows else None
+
+
+def amend(session: Session, observed: Observed, now: float) -> None:
+    """Store a change, and leave it to a processor to judge."""
+    observed.updated_at = now
+    session.execute(
+        "UPDATE effect_observed SET record = ?, due_at = ? WHERE id = ?",
+        (encode(observed), now, observed.subject.id),
+    )

@@ -1,0 +1,57 @@
+"""Who may send spans, and who may read and resolve."""
+
+import hmac
+import ipaddress
+import os
+from dataclasses import dataclass, field
+
+from otel_effects.cli.output import BadUsage
+
+SEND_TOKEN = "OTEL_EFFECTS_SEND_TOKEN"
+OPERATOR_TOKEN = "OTEL_EFFECTS_OPERATOR_TOKEN"
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """With no token for it, anyone may send or read. Nobody resolves without the operator's."""
+
+    send_token: str | None = field(default=None, repr=False)
+    operator_token: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_environment(cls) -> "Access":
+        access = cls(_token(SEND_TOKEN), _token(OPERATOR_TOKEN))
+        if access.send_token and access.send_token == access.operator_token:
+            raise BadUsage(f"{SEND_TOKEN} must differ from {OPERATOR_TOKEN}, or a sender can rule")
+        return access
+
+    def may_send(self, authorization: str | None) -> bool:
+        return self.send_token is None or same_secret(bearer(authorization), self.send_token)
+
+    def is_operator(self, token: str | None) -> bool:
+        return same_secret(token, self.operator_token)
+
+
+def bearer(authorization: str | None) -> str | None:
+    scheme, _, token = (authorization or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def same_secret(given: str | None, secret: str | None) -> bool:
+    if given is None or secret is None:
+        return False
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _token(variable: str) -> str | None:
+    token = os.environ.get(variable, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise BadUsage(f"{variable} must be printable ASCII, to fit in a header")
+    return token or None

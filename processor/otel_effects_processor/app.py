@@ -1,0 +1,82 @@
+"""Everything that is served over HTTP."""
+
+from functools import partial
+from http import HTTPStatus
+
+from prometheus_client.exposition import choose_encoder
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from otel_effects.store.errors import StoreError, UnreadableRecord
+from otel_effects_processor import otlp_http
+from otel_effects_processor.access import Access, is_loopback
+from otel_effects_processor.api import Api
+from otel_effects_processor.books import Books
+from otel_effects_processor.desk import BadCursor, Desk
+from otel_effects_processor.health import Health
+from otel_effects_processor.intake import Intake
+from otel_effects_processor.log import complain
+
+_FOR_MACHINES = ("/v1/traces", "/metrics", "/healthz", "/readyz")
+
+
+def create_app(
+    books: Books, intake: Intake, access: Access, health: Health, *, local: bool
+) -> ASGIApp:
+    """`local` says that loopback is all that keeps others out."""
+
+    def metrics(request: Request) -> Response:
+        encode, media_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(health.registry), headers={"Content-Type": media_type})
+
+    async def healthz(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    def readyz(_: Request) -> Response:
+        if intake.draining:
+            raise HTTPException(503, "the processor is shutting down")
+        with books.store.read() as session:
+            session.rows("SELECT 1 FROM effect_migrations")
+        return PlainTextResponse("ok\n")
+
+    def failed(request: Request, error: Exception) -> Response:
+        problem = _as_http(error)
+        code = HTTPStatus(problem.status_code).name.lower()
+        body = {"error": code, "message": problem.detail}
+        return JSONResponse(body, problem.status_code, problem.headers)
+
+    app = Starlette(
+        routes=[
+            Route("/v1/traces", partial(otlp_http.export, intake), methods=["POST"]),
+            Route("/metrics", metrics),
+            Route("/healthz", healthz),
+            Route("/readyz", readyz),
+            *Api(Desk(books), access).routes,
+        ],
+        exception_handlers=dict.fromkeys((HTTPException, StoreError, BadCursor), failed),
+    )
+    return partial(_by_local_names_only, app) if local else app
+
+
+def _as_http(error: Exception) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, BadCursor):
+        return HTTPException(400, str(error))
+    complain("answering a request", error)
+    if isinstance(error, UnreadableRecord):
+        return HTTPException(500, str(error))
+    return HTTPException(503, "the store is unavailable; try again", {"Retry-After": "1"})
+
+
+async def _by_local_names_only(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """A web page can point a name of its own at 127.0.0.1, and then read what answers there."""
+    if scope["path"] not in _FOR_MACHINES and not is_loopback(Request(scope).url.hostname or ""):
+        app = PlainTextResponse(
+            "with no operator token, the processor answers as localhost only\n", 421
+        )
+    await app(scope, receive, send)

@@ -1,0 +1,85 @@
+"""One request's spans, sorted into evidence, other producers' calls, and what must be rejected."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from otel_effects.analysis.calls import Contracts, SeenCall
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import Evidence
+from otel_effects.core.identity import derived_id
+from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry.decode import TIMESTAMP, Malformed, checked_text, decode, gap_left_by
+from otel_effects.telemetry.foreign import read_tool_span
+from otel_effects.telemetry.otlp_json import NotOtlp
+from otel_effects.telemetry.span_data import SpanData
+
+# A probe stamped late, or an attempt stamped early, would pass for proof of absence.
+MAX_AHEAD = 10 * 60.0
+MAX_AGE = 5 * 365 * 86400.0
+
+
+class Rejection(NamedTuple):
+    """All three come from bounded sets of our own words."""
+
+    cause: str
+    attribute: str
+    message: str
+
+
+class Heard(NamedTuple):
+    subject: Subject
+    evidence: Evidence
+
+
+class Batch:
+    def __init__(self, contracts: Contracts, now: float) -> None:
+        self.evidence: list[Heard] = []
+        self.calls: list[SeenCall] = []
+        self.rejected: Counter[Rejection] = Counter()
+        self.spans = 0
+        self.ignored = 0
+        self._contracts = contracts
+        self._now = now
+
+    def add(self, span: SpanData | None) -> None:
+        self.spans += 1
+        try:
+            self.ignored += span is None or not self._take(span)
+        except Malformed as error:
+            assert span is not None
+            self.rejected[Rejection("malformed", error.attribute, str(error))] += 1
+            at = self._now if self._is_far_off(span.end, span.end) else span.end
+            if gap := gap_left_by(span.attributes, str(error), at, span.id):
+                self.evidence.append(Heard(*gap))
+
+    def add_unreadable(self, error: NotOtlp) -> None:
+        self.spans += 1
+        self.rejected[Rejection("malformed", "span", str(error))] += 1
+        if gap := gap_left_by(error.attributes, str(error), self._now):
+            self.evidence.append(Heard(*gap))
+
+    def _take(self, span: SpanData) -> bool:
+        if decoded := decode(span):
+            self._check(span, decoded[1].start, decoded[1].end)
+            self.evidence.append(Heard(*decoded))
+        elif tool_span := read_tool_span(span):
+            self._check(span, span.start, span.end)
+            checked_text(names.TOOL_NAME, tool_span.tool)
+            call = self._contracts.reduce(span, tool_span)
+            # Only compared, and their senders set no bound on them.
+            call_id = call.call_id and derived_id(call.call_id)
+            call = replace(call, call_id=call_id, scope=derived_id(call.scope))
+            self.calls.append(call)
+        else:
+            return False
+        return True
+
+    def _check(self, span: SpanData, start: float, end: float) -> None:
+        checked_text(names.SERVICE_NAME, span.service)
+        if self._is_far_off(start, end):
+            problem = "is over 10 minutes ahead or 5 years back; check the sender's clock"
+            raise Malformed(TIMESTAMP, problem)
+
+    def _is_far_off(self, start: float, end: float) -> bool:
+        return start < self._now - MAX_AGE or max(start, end) > self._now + MAX_AHEAD

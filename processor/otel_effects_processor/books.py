@@ -1,0 +1,150 @@
+"""The processor's account of each operation: judged, counted and announced in one transaction."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from otel_effects.analysis.calls import Contracts
+from otel_effects.core.advice import Assessment, assess
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import Gap
+from otel_effects.core.verdict import Verdict
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.base import Store
+from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.observed import Observed
+from otel_effects.store.record import prune_time
+from otel_effects.store.sql import decode, earliest, encode, marks, pages, upsert
+from otel_effects.store.transaction import Transaction
+from otel_effects.telemetry import metrics
+from otel_effects.telemetry.attributes import UNKNOWN_SERVICE
+from otel_effects.telemetry.clock import Clock, system_clock
+from otel_effects.telemetry.contain import warn_once
+from otel_effects_processor import outbox
+from otel_effects_processor.totals import Totals, series_of
+from otel_effects_processor.urgency import place_in_queue
+
+_SAVE = upsert(
+    "effect_observed",
+    "id", "service", "tool", "class", "run_id", "verdict", "state", "urgency", "place",
+    "series", "started_at", "changed_at", "due_at", "record",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Books:
+    store: Store
+    settings: Settings
+    contracts: Contracts
+    grace: float
+    forwards: bool
+    clock: Clock = system_clock
+    _label_pairs: set[tuple[str, str]] = field(default_factory=set)
+
+    @contextmanager
+    def posting(self) -> Iterator["Posting"]:
+        with self.store.write(durable=True) as transaction:
+            posting = Posting(self, transaction, Totals(transaction, self._label_pairs))
+            yield posting
+            posting.close()
+
+
+class Posting:
+    """One transaction. Operations are opened all at once, changed, and judged when it closes."""
+
+    def __init__(self, books: Books, transaction: Transaction, totals: Totals) -> None:
+        self.books = books
+        self.transaction = transaction
+        self.totals = totals
+        self.now = books.clock()
+        self._opened: dict[str, Observed] = {}
+        self._series: dict[str, str | None] = {}
+
+    def open(self, operation_ids: Collection[str]) -> dict[str, Observed]:
+        """Those that are not stored yet come back blank."""
+        self.transaction.lock("observed", operation_ids)
+        self.now = self.books.clock()
+        for page in pages(list(operation_ids)):
+            sql = f"SELECT id, series, record FROM effect_observed WHERE id IN ({marks(page)})"
+            for operation_id, series, text in self.transaction.rows(sql, *page):
+                self._series[operation_id] = series
+                self._opened[operation_id] = self._read(operation_id, text)
+        for operation_id in set(operation_ids) - self._opened.keys():
+            self._opened[operation_id] = _blank(operation_id)
+        return self._opened
+
+    def close(self) -> None:
+        rows, gone = [], []
+        for operation_id, observed in self._opened.items():
+            if row := self._judge(observed):
+                rows.append(row)
+            else:
+                self.totals.move_operation(self._series.get(operation_id), None)
+                gone.append((operation_id,))
+        self.transaction.executemany(_SAVE, rows)
+        self.transaction.executemany("DELETE FROM effect_observed WHERE id = ?", gone)
+        self.totals.write()
+
+    def _read(self, operation_id: str, text: str) -> Observed:
+        try:
+            return decode(Observed, operation_id, text)
+        except UnreadableRecord as error:
+            # Refusing would make the Collector resend this batch for ever.
+            warn_once(str(error))
+            observed = _blank(operation_id)
+            cause = "the stored evidence was damaged"
+            observed.heard = [Gap(id="damaged", start=self.now, end=self.now, cause=cause)]
+            observed.updated_at = self.now
+            return observed
+
+    def _judge(self, observed: Observed) -> tuple[object, ...] | None:
+        """The row to store, or None if the operation is to go."""
+        subject, evidence = observed.subject, observed.evidence
+        if not evidence:
+            return None
+        assessment = assess(evidence, self.now)
+        changed_at = self._announce(observed, assessment)
+        prune_at = prune_time(assessment, observed.updated_at + self.books.settings.retention)
+        if changed_at is not None:
+            prune_at = None
+        elif prune_at is not None and prune_at <= self.now and observed.updated_at < self.now:
+            return None
+
+        verdict, state = assessment.verdict.value, assessment.state.value
+        urgency, place = place_in_queue(assessment)
+        listed = not all(isinstance(record, Gap) for record in evidence)
+        series = None
+        if listed:
+            labels = self.totals.labels(subject)
+            series = series_of((*labels, ("verdict", verdict), ("state", state)))
+        self.totals.move_operation(self._series.get(subject.id), series)
+        return (
+            subject.id, subject.service, subject.tool, subject.tool_class.value, subject.run_id,
+            verdict, state, urgency if listed else None, place, series, evidence[0].start,
+            changed_at, earliest(assessment.changes_at, prune_at), encode(observed),
+        )  # fmt: skip
+
+    def _announce(self, observed: Observed, assessment: Assessment) -> float | None:
+        """Announce a standing that has lasted the grace period. Else, since when it has waited."""
+        standing = assessment.verdict, assessment.reason, assessment.next, assessment.state
+        if standing != observed.standing:
+            observed.standing, observed.standing_since = standing, self.now
+        if standing == observed.announced or not assessment.history.tells_a_story:
+            return None
+        if observed.standing_since > self.now - self.books.grace:
+            return observed.standing_since
+
+        labels = (*self.totals.labels(observed.subject), ("verdict", assessment.verdict.value))
+        if observed.announced is None or observed.announced[0] is not assessment.verdict:
+            self.totals.add(metrics.VERDICTS, labels)
+        if assessment.verdict is not Verdict.INDETERMINATE and not observed.concluded:
+            self.totals.add_time_to_verdict(labels, assessment.history.duration)
+            observed.concluded = True
+        if self.books.forwards:
+            outbox.put(self.transaction, observed.subject, assessment, self.now)
+        observed.announced = standing
+        return None
+
+
+def _blank(operation_id: str) -> Observed:
+    return Observed(subject=Subject(id=operation_id, service=UNKNOWN_SERVICE, tool=""))

@@ -1,0 +1,86 @@
+"""`otel-effects serve`. Every command imports this, so it loads the service only when run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_effects.cli.output import BadUsage, StoreOption
+from otel_effects.cli.sources import ConfigOption
+from otel_effects.runtime.durations import seconds
+from otel_effects_processor.access import OPERATOR_TOKEN, SEND_TOKEN, Access, is_loopback
+from otel_effects_processor.options import (
+    DEFAULT_GRACE,
+    DEFAULT_GRPC,
+    DEFAULT_HTTP,
+    Address,
+    Options,
+    checked_url,
+)
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: otel-effects serve --forward http://127.0.0.1:4318")
+def serve(
+    store: StoreOption = None,
+    grpc: Annotated[str, typer.Option(metavar="HOST:PORT", help="For OTLP/gRPC.")] = DEFAULT_GRPC,
+    http: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For OTLP/HTTP, metrics, the API and the page.")
+    ] = DEFAULT_HTTP,
+    forward: Annotated[
+        str | None,
+        typer.Option(metavar="OTLP_URL", help="Where verdict spans go: http(s):// or grpc(s)://."),
+    ] = None,
+    config: ConfigOption = None,
+    grace: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a verdict must last to be announced.")
+    ] = f"{DEFAULT_GRACE:g}s",
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A PEM certificate chain, for both ports.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")] = None,
+    allow_unauthenticated: Annotated[
+        bool,
+        typer.Option("--allow-unauthenticated", help="Listen beyond loopback without the tokens."),
+    ] = False,
+) -> None:
+    """Take spans by OTLP, and serve verdicts, metrics and the operator page.
+
+    Bearer tokens are read from OTEL_EFFECTS_SEND_TOKEN and OTEL_EFFECTS_OPERATOR_TOKEN.
+    """
+    if bool(tls_cert) != bool(tls_key):
+        raise BadUsage("--tls-cert and --tls-key go together")
+    try:
+        grace_seconds = seconds(grace)
+    except ValueError as error:
+        raise BadUsage(f"--grace: {error}") from None
+    options = Options(
+        store=store,
+        grpc=Address.parse("--grpc", grpc),
+        http=Address.parse("--http", http),
+        forward=forward and checked_url("--forward", forward, "http", "https", "grpc", "grpcs"),
+        config=config,
+        grace=grace_seconds,
+        tls=(tls_cert, tls_key) if tls_cert and tls_key else None,
+    )
+    access = Access.from_environment()
+    if not allow_unauthenticated:
+        _check_exposure(options, access)
+    try:
+        from otel_effects_processor.service import run
+    except ModuleNotFoundError as error:
+        raise BadUsage(f"{error.name} is missing; install otel-effects[processor]") from None
+    run(options, access)
+
+
+def _check_exposure(options: Options, access: Access) -> None:
+    for address, variable, token in (
+        (options.grpc, SEND_TOKEN, access.send_token),
+        (options.http, SEND_TOKEN, access.send_token),
+        (options.http, OPERATOR_TOKEN, access.operator_token),
+    ):
+        if token is None and not is_loopback(address.host):
+            raise BadUsage(
+                f"{address} is beyond loopback; set {variable}, or pass --allow-unauthenticated"
+            )

@@ -1,0 +1,134 @@
+"""What an operator can ask and do, for both the API and the page. Each method may wait for the
+store."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from otel_effects.core.advice import Assessment, State, assess
+from otel_effects.core.evidence import Ruling, ToolClass
+from otel_effects.core.verdict import Verdict
+from otel_effects.runtime.ledger import Ledger
+from otel_effects.runtime.resolution import resolve
+from otel_effects.store import known
+from otel_effects.store.record import Record
+from otel_effects.store.sql import Session
+from otel_effects_processor.books import Books
+from otel_effects_processor.sweeper import notice
+from otel_effects_processor.urgency import URGENCIES
+
+MAX_PAGE = 500
+
+_Position = tuple[Annotated[int, Field(ge=0, le=99)], float, str]
+_POSITION = TypeAdapter(_Position)
+
+
+class BadCursor(ValueError):
+    pass
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    state: State | None = None
+    verdict: Verdict | None = None
+    service: str | None = None
+    tool: str | None = None
+    tool_class: ToolClass | None = Field(None, alias="class")
+    run_id: str | None = None
+    order: Literal["newest", "urgent"] = "newest"
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+    cursor: str | None = None
+
+
+class Decision(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    resolution: Ruling
+    by: str
+    note: str | None = None
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    record: Record
+    assessment: Assessment
+    in_ledger: bool  # Its agents use this store, so a ruling here reaches them.
+
+
+class Desk:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self._ledger = Ledger(books.store, books.settings, books.clock, emitter=None)
+
+    def search(self, query: Query) -> tuple[list[Case], str | None]:
+        """One page, and the cursor of the next if there is one."""
+        conditions, parameters = _conditions(query)
+        urgent = query.order == "urgent"
+        key = "urgency, place, id" if urgent else "0, started_at, id"
+        if query.cursor:
+            position = _position(query.cursor)
+            conditions.append(f"({key}) > (?, ?, ?)" if urgent else "(started_at, id) < (?, ?)")
+            parameters += position if urgent else position[1:]
+        with self.books.store.read() as session:
+            rows = session.rows(
+                f"SELECT {key} FROM effect_observed WHERE {' AND '.join(conditions)} "
+                f"ORDER BY {key if urgent else 'started_at DESC, id DESC'} LIMIT ?",
+                *parameters,
+                query.limit + 1,
+            )
+            page = rows[: query.limit]
+            cases = self._cases(session, [row[-1] for row in page])
+        return cases, _cursor(page[-1]) if len(rows) > len(page) else None
+
+    def case(self, operation_id: str) -> Case | None:
+        with self.books.store.read() as session:
+            return next(iter(self._cases(session, [operation_id])), None)
+
+    def resolve(self, operation_id: str, decision: Decision) -> None:
+        """Raises `NotResolved`."""
+        by, note, version = decision.by, decision.note, decision.version
+        resolve(self._ledger, operation_id, decision.resolution, by=by, note=note, version=version)
+        notice(self.books, [operation_id])  # So that the very next list shows it.
+
+    def _cases(self, session: Session, operation_ids: list[str]) -> list[Case]:
+        now, found = self.books.clock(), known.by_ids(session, operation_ids)
+        return [
+            Case(record, assess(record.evidence, now), in_ledger)
+            for record, in_ledger in (found[name] for name in operation_ids if name in found)
+        ]
+
+
+def _conditions(query: Query) -> tuple[list[str], list[object]]:
+    conditions, parameters = ["urgency IS NOT NULL"], list[object]()
+    if query.state:
+        conditions.append("urgency BETWEEN ? AND ?")
+        parameters += URGENCIES[query.state][0], URGENCIES[query.state][-1]
+    if query.run_id is not None:
+        conditions.append(known.IN_RUN)
+        parameters += query.run_id, query.run_id
+    for column, value in (
+        ("verdict", query.verdict),
+        ("service", query.service),
+        ("tool", query.tool),
+        ("class", query.tool_class),
+    ):
+        if value is not None:
+            conditions.append(f"{column} = ?")
+            parameters.append(str(value))
+    return conditions, parameters
+
+
+def _cursor(position: _Position) -> str:
+    return base64.urlsafe_b64encode(json.dumps(position).encode()).decode()
+
+
+def _position(cursor: str) -> _Position:
+    try:
+        return _POSITION.validate_json(base64.urlsafe_b64decode(cursor))
+    except ValueError:
+        raise BadCursor("cursor: must be the next_cursor of an earlier page") from None

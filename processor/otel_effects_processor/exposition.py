@@ -1,0 +1,100 @@
+"""The store's metrics for Prometheus, under the names that the SDK's instruments get there."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from otel_effects.store.errors import StoreError
+from otel_effects.store.sql import Session, earliest
+from otel_effects.telemetry import metrics
+from otel_effects_processor.books import Books
+from otel_effects_processor.totals import BUCKET, BUCKETS, MILLISECONDS
+from otel_effects_processor.urgency import LEAST_URGENT_OPEN
+
+# Tells these series from the SDK span processor's, so that a dashboard need not count both.
+_SOURCE = {"source": "processor"}
+_COUNTERS = metrics.TOOL_CALLS, metrics.REFUSALS, metrics.PROBES, metrics.VERDICTS, metrics.DROPPED
+
+_Totals = defaultdict[str, list[tuple[dict[str, str], int]]]
+
+
+class StoreCollector(Collector):
+    def __init__(self, books: Books) -> None:
+        self._books = books
+
+    def describe(self) -> list[Metric]:
+        return []  # Keeps registration from reading the store.
+
+    def collect(self) -> list[Metric]:
+        """With the store down, the replica's own metrics must still be served."""
+        try:
+            with self._books.store.read() as session:
+                families = list(self._read(session, self._books.clock()))
+        except StoreError:
+            families = []
+        return [*families, _gauge("store_up", "Whether the store can be read.", bool(families))]
+
+    def _read(self, session: Session, now: float) -> Iterator[Metric]:
+        totals: _Totals = defaultdict(list)
+        for name, series, total in session.rows("SELECT * FROM effect_totals ORDER BY 1, 2"):
+            totals[name].append((json.loads(series) | _SOURCE, total))
+        for instrument in (*_COUNTERS, metrics.OPERATIONS):
+            counter = instrument in _COUNTERS
+            family = _family(instrument, "counter" if counter else "gauge")
+            for labels, total in totals[instrument.name]:
+                family.add_sample(family.name + "_total" * counter, labels, total)
+            yield family
+        yield _time_to_verdict(totals)
+        yield _oldest_open(session, now)
+
+        ((waiting, due_at, changed_at),) = session.rows(
+            "SELECT (SELECT COUNT(*) FROM effect_outbox), "
+            "(SELECT MIN(due_at) FROM effect_observed WHERE due_at IS NOT NULL), "
+            "(SELECT MIN(changed_at) FROM effect_observed WHERE changed_at IS NOT NULL)"
+        )
+        first_due = earliest(due_at, changed_at and changed_at + self._books.grace, now) or now
+        yield _gauge("outbox_spans", "Verdict spans that wait to be forwarded.", waiting)
+        yield _gauge("lag_seconds", "How overdue the oldest deadline is.", now - first_due)
+
+
+def _family(instrument: metrics.Instrument, kind: str) -> Metric:
+    name = instrument.name.replace(".", "_") + "_seconds" * (instrument.unit == "s")
+    return Metric(name, instrument.description, kind)
+
+
+def _gauge(name: str, description: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"effect_processor_{name}", description, float(value))
+
+
+def _time_to_verdict(totals: _Totals) -> Metric:
+    name = metrics.TIME_TO_VERDICT.name
+    counts: defaultdict[metrics.Labels, dict[str, int]] = defaultdict(dict)
+    for labels, total in totals[name + BUCKET]:
+        bucket = labels.pop("le")
+        counts[tuple(labels.items())][bucket] = total
+    sums = {tuple(labels.items()): total for labels, total in totals[name + MILLISECONDS]}
+
+    family = _family(metrics.TIME_TO_VERDICT, "histogram")
+    for key, by_bucket in counts.items():
+        running = accumulate(by_bucket.get(bucket, 0) for bucket in BUCKETS)
+        for bucket, count in zip(BUCKETS, running, strict=True):
+            family.add_sample(f"{family.name}_bucket", {**dict(key), "le": bucket}, count)
+        family.add_sample(f"{family.name}_count", dict(key), sum(by_bucket.values()))
+        family.add_sample(f"{family.name}_sum", dict(key), sums.get(key, 0) / 1000)
+    return family
+
+
+def _oldest_open(session: Session, now: float) -> Metric:
+    ages: defaultdict[metrics.Labels, float] = defaultdict(float)
+    sql = "SELECT series, MIN(started_at) FROM effect_observed WHERE urgency <= ? GROUP BY series"
+    for series, started_at in session.rows(sql, LEAST_URGENT_OPEN):
+        key = tuple(pair for pair in json.loads(series).items() if pair[0] != "verdict")
+        ages[key] = max(ages[key], now - started_at)
+    family = _family(metrics.OLDEST_OPEN, "gauge")
+    for key, age in ages.items():
+        family.add_sample(family.name, dict(key) | _SOURCE, age)
+    return family

@@ -1,0 +1,152 @@
+"""Writes a batch to the store. Doing it twice, in whole or in part, changes nothing."""
+
+from collections.abc import Iterable, Sequence
+
+from otel_effects.core.evidence import (
+    WRITES,
+    Attempt,
+    Evidence,
+    Gap,
+    ToolClass,
+    is_pending,
+    is_refusal,
+    merge,
+    prevailing,
+)
+from otel_effects.core.identity import derived_id
+from otel_effects.store.observed import Observed
+from otel_effects.store.sql import pages
+from otel_effects.telemetry import metrics
+from otel_effects_processor import traces
+from otel_effects_processor.batch import Batch, Heard, Rejection
+from otel_effects_processor.books import Books, Posting
+
+MAX_EVIDENCE = 2000
+KEPT_REFUSALS = 20
+
+_TOO_MUCH = Rejection(
+    "overflow", "operation", f"an operation has more than the limit of {MAX_EVIDENCE} records"
+)
+
+
+def ingest(books: Books, batch: Batch) -> None:
+    """When this returns, all is committed. What had no room is added to `batch.rejected`."""
+    for page in _pages_of_operations(batch.evidence):
+        with books.posting() as posting:
+            if overflow := _post(posting, page):
+                batch.rejected[_TOO_MUCH] += overflow
+    for calls in pages(sorted(batch.calls, key=lambda call: call.span.trace)):
+        with books.posting() as posting:
+            if overflow := traces.add(posting, calls):
+                batch.rejected[traces.TOO_MANY_CALLS] += overflow
+    if batch.rejected:
+        with books.posting() as posting:
+            for rejection, count in batch.rejected.items():
+                labels = ("cause", rejection.cause), ("attribute", rejection.attribute)
+                posting.totals.add(metrics.DROPPED, labels, count)
+
+
+def _pages_of_operations(heard: list[Heard]) -> Iterable[list[Heard]]:
+    """An operation's spans stay together, so that it is judged once."""
+    groups: dict[str, list[Heard]] = {}
+    for entry in heard:
+        groups.setdefault(entry.subject.id, []).append(entry)
+    for page in pages(list(groups.values())):
+        yield [entry for group in page for entry in group]
+
+
+def _post(posting: Posting, page: Sequence[Heard]) -> int:
+    unseen = _remember(posting, page)
+    kept = {h.subject.id for h in page if h.subject.tool_class is not ToolClass.READ}
+    accounts = {name: _Account(observed) for name, observed in posting.open(kept).items()}
+    overflow = 0
+    for heard in page:
+        subject, evidence = heard
+        read, refusal = subject.tool_class is ToolClass.READ, is_refusal(evidence)
+        news = False
+        if not read:
+            account = accounts[subject.id]
+            if not account.has_room_for(evidence):
+                overflow += 1
+                account.note_overflow(evidence)
+                continue
+            news = account.add(heard)
+        if read or refusal:  # These are not all kept, so only `effect_recent` knows a repeat.
+            news = (key := _key(heard)) in unseen
+            unseen.discard(key)
+        if news and not isinstance(evidence, Gap):
+            posting.totals.add_activity(subject, evidence)
+            if refusal and not read:
+                account.observed.refusals += 1
+    for account in accounts.values():
+        account.close(posting.now)
+    return overflow
+
+
+def _key(heard: Heard) -> str:
+    return derived_id(heard.subject.id, heard.evidence.id, is_pending(heard.evidence))
+
+
+def _remember(posting: Posting, page: Sequence[Heard]) -> set[str]:
+    """Returns the keys of the attempts that had not been seen lately."""
+    expires_at = posting.now + traces.MEMORY
+    rows = {
+        _key(heard): (heard.evidence.span.trace, heard.subject.tool, expires_at)
+        for heard in page
+        if isinstance(heard.evidence, Attempt) and heard.evidence.span
+    }
+    unseen: set[str] = set()
+    for keys in pages(sorted(rows)):
+        inserted = posting.transaction.rows(
+            f"INSERT INTO effect_recent VALUES {', '.join(['(?, ?, ?, ?)'] * len(keys))} "
+            "ON CONFLICT DO NOTHING RETURNING id",
+            *(value for key in keys for value in (key, *rows[key])),
+        )
+        unseen.update(key for (key,) in inserted)
+    return unseen
+
+
+class _Account:
+    """One operation while spans are added to it."""
+
+    def __init__(self, observed: Observed) -> None:
+        self.observed = observed
+        self._by_id: dict[str, Evidence] = {record.id: record for record in observed.heard}
+        self._size = sum(not is_refusal(record) for record in observed.heard)
+        self._best = min(map(_rank, observed.heard), default=None)
+
+    def has_room_for(self, evidence: Evidence) -> bool:
+        exempt = evidence.id in self._by_id or is_refusal(evidence) or isinstance(evidence, Gap)
+        return exempt or self._size < MAX_EVIDENCE
+
+    def note_overflow(self, lost: Evidence) -> None:
+        gap = Gap(id="overflow", start=lost.end, end=lost.end, cause=_TOO_MUCH.message)
+        self._by_id[gap.id] = prevailing(self._by_id.get(gap.id, gap), gap)
+
+    def add(self, heard: Heard) -> bool:
+        """Returns whether this is news, as opposed to another record of a finished fact."""
+        subject, evidence = heard
+        known = self._by_id.get(evidence.id)
+        self._by_id[evidence.id] = evidence if known is None else prevailing(known, evidence)
+        self._size += known is None and not is_refusal(evidence)
+        if self._best is None or _rank(evidence) < self._best:
+            self._best = _rank(evidence)
+            if not (self.observed.recorded and self.observed.subject.tool):
+                self.observed.subject = subject
+        return known is None or is_pending(known)
+
+    def close(self, now: float) -> None:
+        heard = merge(self._by_id.values())
+        forgotten = set([record.id for record in heard if is_refusal(record)][:-KEPT_REFUSALS])
+        heard = [record for record in heard if record.id not in forgotten]
+        if heard != self.observed.heard:
+            self.observed.heard, self.observed.updated_at = heard, now
+
+
+def _rank(evidence: Evidence) -> tuple[int, float, str]:
+    """Whose span says best what the operation is, in whatever order they come. Lower is better."""
+    if isinstance(evidence, Attempt):
+        quality = 0 if evidence.tool_class in WRITES else 1
+    else:
+        quality = 3 if isinstance(evidence, Gap) else 2
+    return quality, evidence.start, evidence.id

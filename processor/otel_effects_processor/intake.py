@@ -1,0 +1,106 @@
+"""The way in for spans, the same for gRPC and HTTP: admit, read, commit, and only then answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_effects.store.errors import StoreError
+from otel_effects.telemetry.contain import warn_once
+from otel_effects_processor.access import Access
+from otel_effects_processor.batch import Batch
+from otel_effects_processor.books import Books
+from otel_effects_processor.health import Health
+from otel_effects_processor.ingest import ingest
+from otel_effects_processor.log import complain
+from otel_effects_processor.otlp import Reader
+from otel_effects_processor.refusal import Cause, RequestRefused
+
+MAX_IN_FLIGHT = 16  # A Collector sends 10 at once. With the limit on size, this bounds memory.
+READ_TIMEOUT = 30.0
+_WORKERS = 2  # One can judge while the other waits for the store. More only share the GIL.
+_MAX_CAUSES_NAMED = 5
+
+
+class Intake:
+    def __init__(self, books: Books, access: Access, health: Health) -> None:
+        self.draining = False
+        self._books = books
+        self._access = access
+        self._health = health
+        self._in_flight = 0
+        self._workers = ThreadPoolExecutor(_WORKERS, "otel-effects-ingest")
+        health.in_flight.set_function(lambda: self._in_flight)
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    async def export(
+        self,
+        protocol: str,
+        authorization: str | None,
+        receive: Callable[[], Awaitable[tuple[bytes, Reader]]],
+    ) -> ExportTraceServiceResponse:
+        """Raises `RequestRefused`. The body is received only once the request is admitted."""
+        try:
+            self._admit(authorization)
+            self._in_flight += 1
+            try:
+                response = await self._take(receive)
+            finally:
+                self._in_flight -= 1
+        except RequestRefused as refusal:
+            self._health.requests.labels(protocol, refusal.cause.label).inc()
+            raise
+        self._health.requests.labels(protocol, "ok").inc()
+        return response
+
+    def _admit(self, authorization: str | None) -> None:
+        if not self._access.may_send(authorization):
+            raise RequestRefused(Cause.UNAUTHENTICATED, "sending spans takes the send token")
+        if self.draining:
+            raise RequestRefused(Cause.UNAVAILABLE, "the processor is shutting down; try again")
+        if self._in_flight >= MAX_IN_FLIGHT:
+            message = f"{MAX_IN_FLIGHT} requests are being taken in already; try again"
+            raise RequestRefused(Cause.OVERLOADED, message)
+
+    async def _take(
+        self, receive: Callable[[], Awaitable[tuple[bytes, Reader]]]
+    ) -> ExportTraceServiceResponse:
+        try:
+            body, read = await asyncio.wait_for(receive(), READ_TIMEOUT)
+        except TimeoutError:
+            raise RequestRefused(Cause.UNAVAILABLE, "the body came too slowly") from None
+        with self._health.duration.time():
+            return await asyncio.wrap_future(self._workers.submit(self._commit, body, read))
+
+    def _commit(self, body: bytes, read: Reader) -> ExportTraceServiceResponse:
+        batch = Batch(self._books.contracts, self._books.clock())
+        try:
+            for span in read(body, batch.add_unreadable):
+                batch.add(span)
+            ingest(self._books, batch)
+        except RequestRefused:
+            raise
+        except Exception as error:  # noqa: BLE001  Whatever it was, the sender must keep its spans.
+            complain("taking in spans", error)
+            what = "the store is unavailable" if isinstance(error, StoreError) else "it failed"
+            raise RequestRefused(Cause.UNAVAILABLE, f"not committed: {what}; try again") from None
+        return self._answer(batch)
+
+    def _answer(self, batch: Batch) -> ExportTraceServiceResponse:
+        rejected = batch.rejected.total()
+        self._health.spans.labels("used").inc(batch.spans - batch.ignored - rejected)
+        self._health.spans.labels("ignored").inc(batch.ignored)
+        self._health.spans.labels("rejected").inc(rejected)
+        response = ExportTraceServiceResponse()
+        if rejected:
+            for rejection in batch.rejected:
+                warn_once(f"rejected a span: {rejection.message}")
+            commonest = batch.rejected.most_common(_MAX_CAUSES_NAMED)
+            response.partial_success.rejected_spans = rejected
+            response.partial_success.error_message = "; ".join(
+                f"{rejection.message} ({count})" for rejection, count in commonest
+            )
+        return response

@@ -1,0 +1,103 @@
+"""Spans from the body of an OTLP trace export request, in either encoding."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from otel_effects.core.evidence import SpanId
+from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry import otlp_json
+from otel_effects.telemetry.foreign import MARKERS
+from otel_effects.telemetry.otlp_json import NotOtlp
+from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
+from otel_effects_processor.refusal import Cause, RequestRefused
+
+MAX_REQUEST_BYTES = 20 * 1024 * 1024  # As much as a Collector's own HTTP receiver takes.
+
+_OF_INTEREST = MARKERS | {names.KIND}
+
+Spare = Callable[[NotOtlp], None]
+# Yields None for a span that cannot be about a tool, without the cost of reading it.
+Reader = Callable[[bytes, Spare], Iterator[SpanData | None]]
+
+
+def too_large() -> RequestRefused:
+    limit = f"the limit of {MAX_REQUEST_BYTES} bytes, after decompression too"
+    return RequestRefused(Cause.TOO_LARGE, f"the request is over {limit}; send smaller batches")
+
+
+def gunzip(body: bytes) -> bytes:
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise RequestRefused(Cause.INVALID, "the body is not valid gzip") from None
+    if len(data) > MAX_REQUEST_BYTES:
+        raise too_large()
+    return data
+
+
+def read_json(body: bytes, spare: Spare) -> Iterator[SpanData | None]:
+    try:
+        yield from otlp_json.spans_of(json.loads(body or b"{}"), spare)
+    except RecursionError:
+        raise RequestRefused(Cause.INVALID, "the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise RequestRefused(Cause.INVALID, f"the body is not OTLP/JSON: {error}") from None
+
+
+def read_protobuf(body: bytes, spare: Spare) -> Iterator[SpanData | None]:
+    try:
+        request = ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        raise RequestRefused(Cause.INVALID, "the body is not an OTLP trace request") from None
+    for resource_spans in request.resource_spans:
+        name = _attributes(resource_spans.resource.attributes).get(names.SERVICE_NAME)
+        service = name if name and isinstance(name, str) else names.UNKNOWN_SERVICE
+        for scope_spans in resource_spans.scope_spans:
+            for span in scope_spans.spans:
+                if _OF_INTEREST.isdisjoint([pair.key for pair in span.attributes]):
+                    yield None
+                elif (len(span.trace_id), len(span.span_id)) != (16, 8):
+                    fault = NotOtlp("a span's trace id must be 16 bytes, and its span id 8")
+                    fault.attributes = _attributes(span.attributes)
+                    spare(fault)
+                else:
+                    yield _span(span, service, scope_spans.scope.name)
+
+
+def _span(span: Span, service: str, scope: str) -> SpanData:
+    exceptions = [event for event in span.events if event.name == "exception"]
+    raised = _attributes(exceptions[-1].attributes).get("exception.type") if exceptions else None
+    return SpanData(
+        service=service,
+        scope=scope,
+        name=span.name,
+        id=SpanId(span.trace_id.hex(), span.span_id.hex()),
+        parent=span.parent_span_id[:8].hex() or None,
+        start=span.start_time_unix_nano / NANOSECONDS,
+        end=span.end_time_unix_nano / NANOSECONDS,
+        attributes=_attributes(span.attributes),
+        failed=span.status.code == Status.STATUS_CODE_ERROR,
+        exception_type=raised if raised and isinstance(raised, str) else None,
+    )
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> dict[str, object]:
+    return {pair.key: _value(pair.value) for pair in pairs}
+
+
+def _value(value: AnyValue) -> object:
+    """Protobuf's own limit on nesting bounds the recursion."""
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return [_value(item) for item in value.array_value.values]
+    if kind == "kvlist_value":
+        return _attributes(value.kvlist_value.values)
+    return getattr(value, kind) if kind else None

@@ -1,0 +1,45 @@
+"""OTLP over gRPC."""
+
+from collections.abc import AsyncIterator
+
+import grpc
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_effects_processor.intake import Intake
+from otel_effects_processor.otlp import MAX_REQUEST_BYTES, Reader, read_protobuf
+from otel_effects_processor.refusal import Cause, RequestRefused
+
+_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # Else a second server shares the port without a word.
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # These two bound what a connection can make us buffer before its requests are admitted.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.max_concurrent_streams", 64),
+)
+
+
+def grpc_server(intake: Intake) -> grpc.aio.Server:
+    async def export(
+        messages: AsyncIterator[bytes],
+        context: "grpc.aio.ServicerContext[bytes, ExportTraceServiceResponse]",
+    ) -> ExportTraceServiceResponse:
+        async def receive() -> tuple[bytes, Reader]:
+            if (body := await anext(messages, None)) is None:
+                raise RequestRefused(Cause.INVALID, "the request has no message")
+            return body, read_protobuf
+
+        headers = dict(iter(context.invocation_metadata() or ()))
+        try:
+            return await intake.export("grpc", str(headers.get("authorization", "")), receive)
+        except RequestRefused as refusal:
+            await context.abort(refusal.cause.grpc_code, str(refusal))
+
+    # On the wire it is unary. As a stream, we are called before the message is read into memory.
+    handler: grpc.RpcMethodHandler[bytes, ExportTraceServiceResponse] = (
+        grpc.stream_unary_rpc_method_handler(
+            export, response_serializer=ExportTraceServiceResponse.SerializeToString
+        )
+    )
+    service = grpc.method_handlers_generic_handler(_SERVICE, {"Export": handler})
+    return grpc.aio.server(handlers=[service], options=_OPTIONS)

@@ -1,0 +1,64 @@
+"""Verdict spans that wait in the store until the next hop has taken them."""
+
+import secrets
+from dataclasses import dataclass
+
+from otel_effects.core.advice import Assessment, State
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import SpanId
+from otel_effects.store.base import Store
+from otel_effects.store.sql import PAGE, Session, decode, encode, marks
+from otel_effects.telemetry.emitter import verdict_attributes, verdict_links, verdict_name
+
+MAX_AGE = 7 * 86400.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VerdictSpan:
+    """Its ids are fixed here, so that a second delivery can be recognised."""
+
+    id: SpanId
+    service: str
+    name: str
+    at: float
+    attributes: dict[str, str]
+    links: list[SpanId]
+    failed: bool
+
+
+def put(session: Session, subject: Subject, assessment: Assessment, now: float) -> None:
+    span = VerdictSpan(
+        id=SpanId(secrets.token_hex(16), secrets.token_hex(8)),
+        service=subject.service,
+        name=verdict_name(subject),
+        at=now,
+        attributes={k: str(v) for k, v in verdict_attributes(subject, assessment).items()},
+        links=verdict_links(assessment),
+        failed=assessment.state is State.NEEDS_HUMAN,
+    )
+    row = span.id.trace, now, now, encode(span)
+    session.execute("INSERT INTO effect_outbox VALUES (?, ?, ?, ?)", row)
+
+
+def claim(store: Store, now: float, lease: float) -> list[VerdictSpan]:
+    """Other replicas leave these alone for `lease`. If we die meanwhile, they send them."""
+    with store.write() as session:
+        session.lock("outbox")
+        rows = session.rows(
+            "UPDATE effect_outbox SET send_at = ? WHERE id IN (SELECT id FROM effect_outbox "
+            "WHERE send_at <= ? ORDER BY send_at LIMIT ?) RETURNING id, record",
+            now + lease, now, PAGE,
+        )  # fmt: skip
+    return sorted((decode(VerdictSpan, *row) for row in rows), key=lambda span: span.at)
+
+
+def release(store: Store, spans: list[VerdictSpan], *, retry_at: float | None) -> None:
+    """With no `retry_at`, they have been delivered."""
+    ids = [span.id.trace for span in spans]
+    these = f"WHERE id IN ({marks(ids)})"
+    with store.write() as session:
+        session.lock("outbox")
+        if retry_at is None:
+            session.execute(f"DELETE FROM effect_outbox {these}", ids)
+        else:
+            session.execute(f"UPDATE effect_outbox SET send_at = ? {these}", [retry_at, *ids])

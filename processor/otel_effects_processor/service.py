@@ -1,0 +1,159 @@
+"""Starts the listeners and the background work, and drains them on a signal."""
+
+import asyncio
+import logging
+import signal
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+import grpc
+import uvicorn
+
+from otel_effects.analysis.calls import Contracts
+from otel_effects.cli.output import BadUsage, say
+from otel_effects.runtime.config import read_config
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.url import open_store
+from otel_effects_processor import sweeper
+from otel_effects_processor.access import Access, is_loopback
+from otel_effects_processor.app import create_app
+from otel_effects_processor.books import Books
+from otel_effects_processor.exposition import StoreCollector
+from otel_effects_processor.forwarder import exporter_for, forward
+from otel_effects_processor.health import Health
+from otel_effects_processor.intake import Intake
+from otel_effects_processor.log import complain
+from otel_effects_processor.options import Address, Options
+from otel_effects_processor.otlp_grpc import grpc_server
+
+DRAIN = 20  # Seconds. Kubernetes kills after 30.
+_SWEEP_INTERVAL, _PRUNE_INTERVAL = 0.5, 60.0
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are ours: gRPC must drain too.
+
+
+def run(options: Options, access: Access) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    settings = Settings.from_environment()
+    declared = read_config(options.config).contracts if options.config else {}
+    with ExitStack() as stack:
+        books = Books(
+            store=stack.enter_context(closing(open_store(options.store))),
+            settings=settings,
+            contracts=Contracts(declared, settings.hash_key),
+            grace=options.grace,
+            forwards=options.forward is not None,
+        )
+        with books.store.write():
+            pass  # Migrates, and reports a wrong URL now.
+        health = Health()
+        health.registry.register(StoreCollector(books))
+        intake = stack.enter_context(closing(Intake(books, access, health)))
+        stack.enter_context(_repeating("sweeping", partial(sweeper.sweep, books), _SWEEP_INTERVAL))
+        stack.enter_context(_repeating("pruning", partial(sweeper.prune, books), _PRUNE_INTERVAL))
+        if options.forward:
+            exporter = exporter_for(options.forward)
+            stack.callback(exporter.shutdown)
+            work = partial(forward, books, exporter, health)
+            stack.enter_context(_repeating("forwarding", work, _SWEEP_INTERVAL))
+        asyncio.run(_listen(options, access, books, intake, health))
+
+
+@contextmanager
+def _repeating(name: str, work: Callable[[], bool], interval: float) -> Iterator[None]:
+    """`work` says whether there is more to do at once."""
+    stopped = threading.Event()
+
+    def loop() -> None:
+        more = False
+        # Even with more to do, a short pause lets requests have the store.
+        while not stopped.wait(0.005 if more else interval):
+            try:
+                more = work()
+            except Exception as error:  # noqa: BLE001  The work is still in the store next time.
+                complain(name, error)
+                more = False
+
+    thread = threading.Thread(target=loop, name=f"otel-effects-{name}")
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+async def _listen(
+    options: Options, access: Access, books: Books, intake: Intake, health: Health
+) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    local = is_loopback(options.http.host) and not access.operator_token
+    http = _HttpServer(
+        _http_config(options, create_app(books, intake, access, health, local=local))
+    )
+    listener = _bind("--http", options.http)
+    rpc = grpc_server(intake)
+    grpc_address = options.grpc._replace(port=_bind_grpc(rpc, options))
+    await rpc.start()
+    serving = asyncio.create_task(http.serve([listener]))
+    serving.add_done_callback(lambda _: stop.set())
+    scheme = "https" if options.tls else "http"
+    http_address = options.http._replace(port=listener.getsockname()[1])
+    say(f"listening: gRPC {grpc_address}, {scheme}://{http_address}; store {books.store.location}")
+
+    await stop.wait()
+    intake.draining = http.should_exit = True
+    await asyncio.gather(rpc.stop(DRAIN), serving)
+
+
+def _http_config(options: Options, app: Callable[..., object]) -> uvicorn.Config:
+    certificate, key = options.tls or (None, None)
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        limit_concurrency=512,  # Past it the answer is 503, which is retried.
+        timeout_keep_alive=120,  # Longer than a Collector's, so that it hangs up first.
+        timeout_graceful_shutdown=DRAIN,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        pem = "they must be a PEM certificate and its key"
+        cause = pem if isinstance(error, ssl.SSLError) else error.strerror
+        raise BadUsage(f"cannot use {certificate} and {key}: {cause}") from None
+    return config
+
+
+def _bind(flag: str, address: Address) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise BadUsage(f"cannot listen on {address} ({flag}): {cause}") from None
+
+
+def _bind_grpc(server: grpc.aio.Server, options: Options) -> int:
+    _bind("--grpc", options.grpc).close()  # gRPC would not say why it cannot.
+    if options.tls is None:
+        return server.add_insecure_port(str(options.grpc))
+    chain, key = (path.read_bytes() for path in options.tls)
+    return server.add_secure_port(str(options.grpc), grpc.ssl_server_credentials([(key, chain)]))

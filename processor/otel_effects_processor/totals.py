@@ -1,0 +1,81 @@
+"""Metrics that live in the store, and change in the transaction that causes the change.
+
+So a crash or a repeated span cannot skew them, and every replica reports the same numbers.
+"""
+
+import json
+from bisect import bisect_left
+from collections import Counter
+
+from otel_effects.core.describe import Subject
+from otel_effects.core.evidence import WRITES, Evidence
+from otel_effects.store.sql import Session
+from otel_effects.telemetry import metrics
+from otel_effects.telemetry.metrics import Instrument, Labels
+
+BUCKET, MILLISECONDS = " bucket", " milliseconds"
+BUCKETS = (*map(str, map(float, metrics.TIME_TO_VERDICT_BUCKETS)), "+Inf")
+
+# Models make up tool names. Those must not crowd out the declared writes, which alerts are about.
+_MAX_PAIRS, _MAX_PAIRS_WITH_WRITES = metrics.MAX_TOOLS, 2 * metrics.MAX_TOOLS
+
+
+def series_of(labels: Labels) -> str:
+    return json.dumps(dict(labels), ensure_ascii=False, separators=(",", ":"))
+
+
+class Totals:
+    """The changes of one transaction. `known` remembers pairs of service and tool between them."""
+
+    def __init__(self, session: Session, known: set[tuple[str, str]]) -> None:
+        self._session = session
+        self._known = known
+        self._added: set[tuple[str, str]] | None = None  # Not `known` until they are committed.
+        self._changes: Counter[tuple[str, str]] = Counter()
+
+    def labels(self, subject: Subject) -> Labels:
+        pair = metrics.label_pair(subject)
+        limit = _MAX_PAIRS_WITH_WRITES if subject.tool_class in WRITES else _MAX_PAIRS
+        return metrics.tool_labels(subject, own=pair in self._known or self._admit(pair, limit))
+
+    def add(self, instrument: Instrument, labels: Labels, amount: int = 1) -> None:
+        self._changes[instrument.name, series_of(labels)] += amount
+
+    def add_activity(self, subject: Subject, evidence: Evidence) -> None:
+        for instrument, labels in metrics.counts_for(evidence, self.labels(subject)):
+            self.add(instrument, labels)
+
+    def move_operation(self, old_series: str | None, new_series: str | None) -> None:
+        for series, amount in ((old_series, -1), (new_series, 1)):
+            if series:
+                self._changes[metrics.OPERATIONS.name, series] += amount
+
+    def add_time_to_verdict(self, labels: Labels, seconds: float) -> None:
+        name = metrics.TIME_TO_VERDICT.name
+        bucket = BUCKETS[bisect_left(metrics.TIME_TO_VERDICT_BUCKETS, seconds)]
+        self._changes[name + BUCKET, series_of((*labels, ("le", bucket)))] += 1
+        self._changes[name + MILLISECONDS, series_of(labels)] += round(seconds * 1000)
+
+    def write(self) -> None:
+        """Call it last: all replicas update these rows. Sorted, so that they cannot deadlock."""
+        self._session.executemany(
+            "INSERT INTO effect_totals VALUES (?, ?, ?) ON CONFLICT (metric, labels) "
+            "DO UPDATE SET total = effect_totals.total + excluded.total",
+            [(*key, amount) for key, amount in sorted(self._changes.items()) if amount],
+        )
+
+    def _admit(self, pair: tuple[str, str], limit: int) -> bool:
+        if len(self._known) >= _MAX_PAIRS_WITH_WRITES:
+            return False
+        if self._added is None:
+            self._session.lock("labels")
+            self._known.update(self._session.rows("SELECT service, tool FROM effect_labels"))
+            self._added = set()
+        if pair in self._known or pair in self._added:
+            return True
+        if len(self._known) + len(self._added) >= limit:
+            return False
+        insert = "INSERT INTO effect_labels VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self._session.execute(insert, pair)
+        self._added.add(pair)
+        return True

@@ -1,0 +1,32 @@
+"""What the API and the page share: reading a request, and saying what is wrong with it."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from otel_effects_processor.otlp_http import read_body
+
+_MAX_BODY = 64 * 1024
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def parse(model: type[_Model], given: Mapping[str, str] | bytes) -> _Model:
+    """An empty field, as a form sends one, is the same as none."""
+    try:
+        if isinstance(given, bytes):
+            return model.model_validate_json(given)
+        return model.model_validate({name: value for name, value in given.items() if value})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"])) or "the body"
+        raise HTTPException(400, f"{field}: {problem['msg']}") from None
+
+
+async def small_body(request: Request) -> bytes:
+    if (body := await read_body(request, _MAX_BODY)) is None:
+        raise HTTPException(413, f"the body is over the limit of {_MAX_BODY} bytes")
+    return body

@@ -1,0 +1,24 @@
+import contextlib
+
+import pytest
+
+from tests.support.processor import Processor
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Call it with further flags. The store is a new SQLite file, unless one is given."""
+    with contextlib.ExitStack() as running:
+
+        def serve(*flags, store=f"sqlite:///{tmp_path}/processor.db", **options):
+            return running.enter_context(Processor(tmp_path, store, *flags, **options))
+
+        yield serve
+
+
+@pytest.fixture(scope="module")
+def processor(tmp_path_factory):
+    """One for a whole module, whose tests use operation ids and tool names of their own."""
+    folder = tmp_path_factory.mktemp("processor")
+    with Processor(folder, f"sqlite:///{folder}/processor.db") as processor:
+        yield processor
