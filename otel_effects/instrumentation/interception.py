@@ -8,13 +8,14 @@ from typing import Any
 
 from opentelemetry import trace
 
+from otel_effects.core.admission import Refusal
 from otel_effects.core.evidence import Transport
 from otel_effects.core.identity import derived_id
 from otel_effects.instrumentation import catalog, tap
-from otel_effects.instrumentation.tool_call import DetailedCall, Failure, ToolCall
+from otel_effects.instrumentation.tool_call import DetailedCall, Failure, RefusedMidway, ToolCall
 from otel_effects.instrumentation.visitor import visit
 from otel_effects.runtime import refusals
-from otel_effects.runtime.call import ACTIVE, Call, begin, begin_async
+from otel_effects.runtime.call import ACTIVE, Call, Layer, begin, begin_async
 from otel_effects.runtime.chain import INVOCATION, Chain, Invocation
 from otel_effects.runtime.engine import current_engine
 from otel_effects.runtime.errors import Refused
@@ -35,8 +36,11 @@ class Interception:
         """Raises `Refused` if the tool is misconfigured."""
         if not isinstance(call, DetailedCall):
             call = DetailedCall(**{field.name: getattr(call, field.name) for field in fields(call)})
+        if call.serves and _is_being_served(call.name):
+            call = replace(call, serves=False)
         self.result: Any = None
         self._call = call
+        self._layer = Layer(call.framework, call.function)
         self._catalog = catalog.current
         self._tool = self._catalog.tool(call.name, read_only=call.read_only)
         decorated = self._decorated()
@@ -47,12 +51,15 @@ class Interception:
             span = call.span or trace.get_current_span()
             self._host = span if call.span or is_tool_span(span, call.name) else None
         self._chain = Chain(self._host)
-        self._invocation = Invocation(tool=self._tool, setting=self._setting(), chain=self._chain)
+        self._invocation = Invocation(
+            tool=self._tool, setting=self._setting(), chain=self._chain, serves=call.serves
+        )
         # A client has recorded this call, and we know no more about the tool than it does.
         self._visiting = bool(self._invocation.setting.upstream) and not self._tool.declared
         self._begins = not decorated and not self._visiting
-        self._awaited = call.function if tap.is_tap(call.function) else None
-        self._begins_in_hook = self._begins and self._awaited is None
+        self._tap = call.function if tap.is_tap(call.function) else None
+        self._body_ran = False
+        self._begins_in_hook = self._begins and self._tap is None
         self._body_error: BaseException | None = None
         self._refusal: Refused | None = None
         self._tokens: list[tuple[ContextVar[Any], Token[Any]]] = []
@@ -79,8 +86,11 @@ class Interception:
     def answer(self) -> Any:
         if self._refusal is None:
             return self.result
-        self._invocation.chain.refusal = self._refusal
-        return self._call.refuse(self._refusal)
+        refusal, chain = self._refusal, self._invocation.chain
+        if refusal._stopped and not chain.was_stopped and refusal.error != Refusal.MISCONFIGURED:
+            refusal = RefusedMidway(**refusal.to_dict())
+        chain.refusal = refusal
+        return self._call.refuse(refusal)
 
     def proceed(self) -> Any:
         if self._begins_in_hook:
@@ -93,13 +103,10 @@ class Interception:
         return await self._call.proceed({})
 
     def takes(self, tap: Callable[..., Any]) -> bool:
-        if tap is not self._awaited:
-            return False
-        self._awaited = None
-        return True
+        return tap is self._tap
 
     def run_body(self, binder: Binder, args: Any, kwargs: Any) -> Any:
-        body = binder.body(args, kwargs)
+        body, self._body_ran, self._body_error = binder.body(args, kwargs), True, None
         try:
             return self._run(self._bound(binder, args, kwargs), body) if self._begins else body({})
         except Exception as error:
@@ -107,7 +114,7 @@ class Interception:
             raise
 
     async def run_body_async(self, binder: Binder, args: Any, kwargs: Any) -> Any:
-        body = binder.body(args, kwargs)
+        body, self._body_ran, self._body_error = binder.body(args, kwargs), True, None
         try:
             if self._begins:
                 return await self._run_async(self._bound(binder, args, kwargs), body)
@@ -117,7 +124,7 @@ class Interception:
             raise
 
     def _run(self, values: Mapping[str, Any], body: Callable[[Mapping[str, Any]], Any]) -> Any:
-        call = begin(self._tool, values, self._call.framework)
+        call = begin(self._tool, values, self._layer)
         return call.run(lambda filled: self._noted(call, body(filled)))
 
     async def _run_async(
@@ -126,22 +133,31 @@ class Interception:
         async def noted(filled: Mapping[str, Any]) -> Any:
             return self._noted(call, await body(filled))
 
-        call = await begin_async(self._tool, values, self._call.framework)
+        call = await begin_async(self._tool, values, self._layer)
         return await call.run_async(noted)
 
     def _noted(self, call: Call, result: Any) -> Any:
         if failure := self._failure(result):
             call.end(failure.transport, failure.refusal.error if failure.refusal else "tool_error")
             if failure.refusal and call.dispatch:
-                call.chain.refusal = call.dispatch.refusal = failure.refusal
+                call.chain.refusal = failure.refusal
+                if not isinstance(failure.refusal, RefusedMidway):
+                    call.dispatch.refusal = failure.refusal
         return result
 
     def _failure(self, result: Any) -> Failure | None:
         with contained("reading a tool's result"):
             if failure := self._call.failure(result):
+                if failure.refusal and self._returns_anothers_result:
+                    return Failure(Transport.ERROR, RefusedMidway(**failure.refusal.to_dict()))
                 return failure
             return Failure(Transport.ERROR) if self._call.is_error(result) else None
         return None
+
+    @property
+    def _returns_anothers_result(self) -> bool:
+        """A proxy's result speaks for its call. That of another tool, handed on, does not."""
+        return self._call.serves and not self._invocation.forwarded
 
     def _conclude(self, error: BaseException | None) -> Refused | None:
         """Commit the call, and give what the model should be told in place of its outcome."""
@@ -156,14 +172,16 @@ class Interception:
             mark_as_part(self._host, joined.subject, attempt.request_hash, attempt.number)
         if error is not None and (not isinstance(error, Exception) or pauses(error)):
             return None  # Cancellations and interrupts belong to the framework.
-        if not failed and self._awaited and self._tool.contract.enforced and not chain.last:
+        unseen = self._tap and not self._body_ran and not chain.last
+        if unseen and not failed and self._tool.contract.enforced:
             warn_once(f"{self._call.name} returned without its function being seen to run")
 
         raised = self._body_error or error
         if raised and (refusal := _refusal_behind(raised)):
             return refusal
         if failure and failure.refusal:
-            return None  # A server's refusal, already in this layer's form.
+            # A server's refusal is already in this layer's form.
+            return failure.refusal if self._returns_anothers_result else None
         if chain.refusal:
             return chain.refusal
         last = chain.last
@@ -190,6 +208,8 @@ class Interception:
     def _setting(self) -> Setting:
         call, enclosing = self._call, None if self._call.serves else INVOCATION.get()
         outer = enclosing.setting if enclosing else Setting()
+        if enclosing and f"_{enclosing.tool.contract.name}".endswith(f"_{call.name}"):
+            enclosing.forwarded = True
         if not (enclosing and enclosing.awaits(self._tool)):
             outer = replace(outer, call_id=None, upstream=None)
         upstream = call.upstream or outer.upstream
@@ -224,6 +244,14 @@ class Interception:
             self._catalog.check_arguments(self._call.name, {*properties, *values, *bound})
         known = bound.keys() & {*values, *properties} if self._call.schema else bound.keys()
         return values | {name: bound[name] for name in known}
+
+
+def _is_being_served(name: str) -> bool:
+    """A low-level handler may hand its request to a high-level server, with no wire between."""
+    outer = INVOCATION.get()
+    if outer is None or not outer.serves or outer.forwarded or outer.chain.closed:
+        return False
+    return outer.tool.contract.name == name
 
 
 def _name(value: object) -> str:

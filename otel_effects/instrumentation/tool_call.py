@@ -16,7 +16,7 @@ class ToolCall:
     """A framework is about to call a tool.
 
     Attributes:
-        framework: Any name. A call is only ever joined to one seen by another framework.
+        framework: Any name. Within one framework, calls are joined only if `function` differs.
         name: The tool's name, as the model and the config know it.
         arguments: As the model gave them, without values that the framework injects.
         proceed: Makes the call. Its argument holds the arguments to add or replace.
@@ -46,6 +46,10 @@ class ToolCall:
     agent_tools: Collection[str] = ()
     span: Span | None = None
     function: Callable[..., Any] | None = None
+
+
+class RefusedMidway(Refused):
+    """A step inside a call was refused. The call itself was made, and may have had an effect."""
 
 
 class Failure(NamedTuple):

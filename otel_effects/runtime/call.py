@@ -9,12 +9,12 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry import context
 
 from otel_effects.core.evidence import ToolClass, Transport
-from otel_effects.runtime.chain import INVOCATION, Chain
+from otel_effects.runtime.chain import INVOCATION, Chain, Invocation
 from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.engine import Engine, current_engine
 from otel_effects.runtime.exceptions import transport_of
@@ -31,12 +31,17 @@ from otel_effects.telemetry.contain import contained, warn_once
 Body = Callable[[Mapping[str, object]], Any]
 
 
+class Layer(NamedTuple):
+    framework: str
+    function: object = None  # Tells apart two tools of one name in one framework.
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Call:
     engine: Engine
     tool: Tool
     values: Mapping[str, object]
-    layers: frozenset[str]
+    layers: tuple[Layer, ...]
     chain: Chain
     request: Request
     closes_chain: bool = False
@@ -138,9 +143,12 @@ class Call:
             raise refusal
         return self
 
-    def _is_continued_by(self, tool: Tool, values: Mapping[str, object], layer: str) -> bool:
+    def _is_continued_by(self, tool: Tool, values: Mapping[str, object], layer: Layer) -> bool:
         """Whether an inner layer is seeing this same call, and not one that this tool makes."""
         if self.finished or layer in self.layers:
+            return False
+        again = any(layer.framework == known.framework for known in self.layers)
+        if again and not self._has_identity(values):
             return False
         ours, theirs = self.tool.contract.name, tool.contract.name
         if self.lent_to is not None and not _equal(self.lent_to, values):
@@ -148,11 +156,19 @@ class Call:
         # Frameworks put a server's name in front of its tools' names.
         return ours == theirs or (ours.endswith(f"_{theirs}") and _equal(self.values, values))
 
+    def _has_identity(self, values: Mapping[str, object]) -> bool:
+        """A wrapper that asks for approval passes its call on, perhaps with the wording edited."""
+        names = self.tool.contract.identity_names or {*self.values, *values}
+        ours, theirs = (
+            {name: given.get(name) for name in names} for given in (self.values, values)
+        )
+        return _equal(ours, theirs)
+
 
 ACTIVE: ContextVar[Call | None] = ContextVar("otel_effects.call", default=None)
 
 
-def begin(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
+def begin(tool: Tool, values: Mapping[str, object], layer: Layer | str) -> Call:
     """Admit a call, or raise `Refused`."""
     call = _place(tool, values, layer)
     if call.dispatch is None:
@@ -165,7 +181,7 @@ def begin(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
     return call._unless_refused()
 
 
-async def begin_async(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
+async def begin_async(tool: Tool, values: Mapping[str, object], layer: Layer | str) -> Call:
     """As `begin`, with the waits for the disk and for a probe kept off the event loop."""
     call = _place(tool, values, layer)
     tool.loop = running_loop()
@@ -197,13 +213,14 @@ async def _decide_off_loop(call: Call, *, probed: bool) -> Admission | str:
         raise
 
 
-def _place(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
+def _place(tool: Tool, values: Mapping[str, object], layer: Layer | str) -> Call:
     """Find the call's place among those that enclose it. It has a dispatch if it joined one."""
     engine, outer, invocation = current_engine(), ACTIVE.get(), INVOCATION.get()
+    layer = Layer(layer) if isinstance(layer, str) else layer
     setting = invocation.setting if invocation else Setting()
     if invocation and invocation.awaits(tool):
-        invocation.begun = True
-    else:
+        invocation.values = values
+    elif not (invocation and _resends(invocation, tool, values)):
         # A tool that another tool calls is in the same run, and is another call.
         invocation, setting = None, replace(setting, call_id=None, upstream=None)
     request = partial(
@@ -213,14 +230,13 @@ def _place(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
 
     if outer is None or not outer._is_continued_by(tool, values, layer):
         chain = invocation.chain if invocation else Chain()
-        layers = frozenset([layer])
         return new(
-            layers=layers, chain=chain, request=request(setting), closes_chain=not invocation
+            layers=(layer,), chain=chain, request=request(setting), closes_chain=not invocation
         )
 
     if invocation:
         invocation.chain = outer.chain
-    call = new(layers=outer.layers | {layer}, chain=outer.chain, request=outer.request)
+    call = new(layers=(*outer.layers, layer), chain=outer.chain, request=outer.request)
     first, outer.lent_to = outer.lent_to is None, values
     if tool.strictness > outer.request.tool.strictness:
         known = outer.request
@@ -235,6 +251,20 @@ def _place(tool: Tool, values: Mapping[str, object], layer: str) -> Call:
     else:
         outer.chain.commit_ended()  # A retry inside the outer call. The guard must see the first.
     return call
+
+
+def _resends(invocation: Invocation, tool: Tool, values: Mapping[str, object]) -> bool:
+    """Whether code inside a framework's call, such as a retry decorator, is making it again.
+
+    If so the earlier attempt is committed, or the guard would take it for one still in flight.
+    """
+    last = invocation.chain.last
+    if not (invocation.is_of(tool) and last and last.ended):
+        return False
+    same = _equal(invocation.values or {}, values)
+    if same or last.attempt.transport is not Transport.OK:
+        invocation.chain.commit_ended()
+    return same and not invocation.chain.closed
 
 
 def _decide(call: Call, *, probed: bool) -> Admission | str:

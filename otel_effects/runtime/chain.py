@@ -1,11 +1,13 @@
 """One logical call, however many layers see it and however often it goes out on the wire."""
 
 import threading
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from opentelemetry.trace import Span
 
+from otel_effects.core.evidence import LIVE, Transport
 from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.request import Setting
@@ -24,8 +26,15 @@ class Chain:
         # A refusal that an inner layer has passed on as a result, for the outer ones to restate.
         self.refusal: Refused | None = None
         self._host = host
+        self._dispatches: list[Dispatch] = []
         self._uncommitted: list[Dispatch] = []
         self._lock = threading.Lock()
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the call was refused before any dispatch of it may have applied."""
+        transports = [dispatch.attempt.transport for dispatch in self._dispatches]
+        return Transport.BLOCKED in transports and not any(seen in LIVE for seen in transports)
 
     def take_host(self) -> Span | None:
         """A framework's span can carry one attempt."""
@@ -34,11 +43,13 @@ class Chain:
 
     def add(self, dispatch: Dispatch) -> None:
         with self._lock:
+            self._dispatches.append(dispatch)
             self._uncommitted.append(dispatch)
             self.last, self.refusal = dispatch, None
 
     def withdraw(self, dispatch: Dispatch) -> None:
         with self._lock:
+            self._dispatches.remove(dispatch)
             self._uncommitted.remove(dispatch)
         dispatch.withdraw()
 
@@ -64,10 +75,19 @@ class Invocation:
     tool: Tool
     setting: Setting
     chain: Chain  # Replaced if the call turns out to be part of an enclosing one.
-    begun: bool = False
+    values: Mapping[str, object] | None = None  # The arguments with which its attempt began.
+    serves: bool = False
+    forwarded: bool = False  # Another layer inside it has seen this call.
+
+    @property
+    def begun(self) -> bool:
+        return self.values is not None
 
     def awaits(self, tool: Tool) -> bool:
-        return not self.begun and self.tool.contract.name == tool.contract.name
+        return not self.begun and self.is_of(tool)
+
+    def is_of(self, tool: Tool) -> bool:
+        return self.tool.contract.name == tool.contract.name
 
 
 INVOCATION: ContextVar[Invocation | None] = ContextVar("otel_effects.invocation", default=None)

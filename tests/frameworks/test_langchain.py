@@ -174,3 +174,51 @@ def test_retry_middleware_cannot_repeat_a_commit(instrument, mail):
     )
     (read,) = reads(agent.invoke(GO))
     assert (read.refusal["error"], len(mail.sent)) == ("already_applied", 1)
+
+
+@pytest.mark.parametrize("config", [ENFORCED, None])
+@pytest.mark.parametrize("edit", [{}, REWORDED])
+def test_an_approval_wrapper_of_the_same_name_is_the_same_call(instrument, mail, config, edit):
+    world = instrument(config)
+    inner = tool(mail.tool("sync"))
+
+    @tool(inner.name, description=inner.description, args_schema=inner.args_schema)
+    def reviewed(config: RunnableConfig, **arguments):
+        return inner.invoke(arguments | interrupt("send?")["edit"], config)
+
+    turns = [[("send_email", HELLO)]]
+    agent = graph([], turns, checkpointer=InMemorySaver(), tool_node=ToolNode([reviewed]))
+    agent.invoke(GO, THREAD)
+    (read,) = reads(agent.invoke(Command(resume={"edit": edit}), THREAD))
+    assert (read.text, mail.sent) == ("sent", [HELLO | edit])
+    if config or not edit:
+        assert (world.only.reason, len(world.only.history.attempts)) == ("acknowledged", 1)
+
+
+def test_a_tool_that_retries_by_calling_itself_is_refused(instrument, mail):
+    instrument(ENFORCED)
+
+    @tool
+    def send_email(to: str, body: str) -> str:
+        """Send an email."""
+        try:
+            return mail.send_email(to, body)
+        except TimeoutError:
+            return send_email.invoke({"to": to, "body": body})
+
+    mail.faults.append(TimeoutError())
+    send_email.invoke(HELLO, THREAD)
+    assert len(mail.sent) == 1
+
+
+def test_parallel_calls_in_a_streamed_run(instrument, mail):
+    world = instrument(ENFORCED)
+    calls = [("send_email", {"to": to}) for to in "aabbc"]
+    agent = graph([tool(mail.tool("sync"))], [calls])
+
+    async def main():
+        return [event async for event in agent.astream_events(GO, THREAD)]
+
+    asyncio.run(main())
+    assert sorted(sent["to"] for sent in mail.sent) == ["a", "b", "c"]
+    assert [len(assessment.history.attempts) for assessment in world.assessments()] == [1] * 3

@@ -212,3 +212,47 @@ def test_a_low_level_handler_is_guarded_and_gets_the_callers_meta(instrument, ma
         1,
     )
     assert HELLO["to"] not in json.dumps(ours)
+
+
+def test_another_tools_refusal_handed_on_as_a_result_does_not_unsay_the_call(instrument, mail):
+    instrument(ENFORCED + "  checkout: {class: one_shot, identity: all, mode: enforce}")
+    post, charges = sdk_server(mail.tool("sync")), []
+
+    async def checkout(to: str) -> CallToolResult:
+        charges.append(to)
+        async with mcp.Client(post) as client:
+            return await client.call_tool("send_email", {"to": to})
+
+    with run("r"):
+        call_sdk(post, "send_email", [{"to": "a"}])
+        first, second = call_sdk(sdk_server(checkout), "checkout", [{"to": "a"}] * 2)
+    assert charges == ["a"]
+    assert (first.refusal["error"], second.refusal["error"]) == (
+        "already_applied",
+        "outcome_unknown",
+    )
+
+
+def test_a_handler_that_hands_its_request_to_a_high_level_server_is_one_attempt(instrument, mail):
+    world, inner = instrument(ENFORCED), sdk_server(mail.tool("sync"))
+
+    async def call_tool(context, params):
+        return await inner.call_tool(params.name, params.arguments)
+
+    async def list_tools(context, params):
+        return ListToolsResult(tools=[])
+
+    server = Server("shop", on_call_tool=call_tool, on_list_tools=list_tools)
+    with run("r"):
+        first, second = call_sdk(server, "send_email", [HELLO, HELLO])
+    assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
+    assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)
+
+
+def test_a_call_through_a_proxy_is_one_attempt(instrument, mail):
+    world, function = instrument(), effect("one_shot", identity=["to"])(mail.tool("sync"))
+    with run("r"):
+        proxy = fastmcp.server.create_proxy(fast_server(function))
+        first, second = call_fast(proxy, "send_email", [HELLO, HELLO])
+    assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
+    assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)

@@ -5,13 +5,13 @@ import pytest
 
 pytest.importorskip("agents")
 
-from agents import FunctionTool, function_tool, set_trace_processors
+from agents import Agent, FunctionTool, RunConfig, Runner, function_tool, set_trace_processors
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
 from otel_effects import check_operation
 from tests.support.framework_contract import ValidatingContract
 from tests.support.mailroom import ENFORCED, HELLO, REWORDED
-from tests.support.openai_agent import converse
+from tests.support.openai_agent import Scripted, converse
 from tests.support.world import eventually
 
 
@@ -91,3 +91,17 @@ def test_openinferences_span_is_tagged(instrument, mail):
     (span,) = [span for span in world.spans() if span.name.endswith("send_email")]
     assert span.attributes["openinference.span.kind"] == "TOOL"
     assert span.attributes["effect.transport"] == "ok"
+
+
+def test_a_streamed_run(instrument, mail):
+    async def main():
+        agent = Agent("agent", model=model, tools=[function_tool(mail.tool("sync"))])
+        result = Runner.run_streamed(agent, "go", run_config=RunConfig(group_id="g"))
+        return [event async for event in result.stream_events()]
+
+    instrument(ENFORCED)
+    model = Scripted("send_email", [HELLO, HELLO])
+    mail.faults.append(TimeoutError())
+    asyncio.run(main())
+    assert [read.refusal["error"] for read in model.reads] == ["outcome_unknown"] * 2
+    assert len(mail.sent) == 1

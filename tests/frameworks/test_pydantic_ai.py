@@ -1,4 +1,7 @@
+import asyncio
+import contextlib
 import copy
+import json
 import pickle
 
 import pytest
@@ -15,9 +18,11 @@ from pydantic_ai import (
     Tool,
 )
 from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
 from otel_effects import run
-from tests.support.framework_contract import ValidatingContract, verdicts_from_spans
+from tests.support.framework_contract import ValidatingContract, both_kinds, verdicts_from_spans
 from tests.support.mailroom import ENFORCED, HELLO, PROBED, REWORDED
 from tests.support.pydantic_agent import scripted
 from tests.support.world import eventually
@@ -127,3 +132,41 @@ def test_the_config_names_arguments_as_the_model_sees_them_and_the_history_can_b
     ):
         assert ModelMessagesTypeAdapter.dump_json(history) == saved
     assert ModelMessagesTypeAdapter.validate_json(saved)[-2].parts[0].outcome == "failed"
+
+
+@both_kinds
+@pytest.mark.parametrize("config", [ENFORCED, None])
+def test_a_toolset_that_retries_is_seen_or_stopped(instrument, mail, config, kind):
+    class Retrying(WrapperToolset):
+        async def call_tool(self, *args, **kwargs):
+            with contextlib.suppress(TimeoutError):
+                return await super().call_tool(*args, **kwargs)
+            return await super().call_tool(*args, **kwargs)
+
+    world, reads = instrument(config), []
+    mail.faults.append(TimeoutError())
+    toolset = Retrying(FunctionToolset([mail.tool(kind)]))
+    scripted("send_email", [HELLO], reads, toolsets=[toolset]).run_sync("go")
+    if config:
+        assert (len(mail.sent), reads[0].refusal["error"]) == (1, "outcome_unknown")
+    else:
+        assert (reads[0].text, verdicts_from_spans(world)) == ("sent", [("unsafe_retry", 2)])
+
+
+def test_parallel_calls_in_a_streamed_run(instrument, mail):
+    async def model(messages, info):
+        if len(messages) > 1:
+            yield "done"
+            return
+        for index, to in enumerate("aabbc"):
+            yield {index: DeltaToolCall("send_email", json.dumps({"to": to}))}
+
+    async def main():
+        agent = Agent(FunctionModel(stream_function=model), tools=[mail.tool("sync")])
+        async with agent.run_stream("go") as result:
+            return await result.get_output()
+
+    world = instrument(ENFORCED)
+    assert asyncio.run(main()) == "done"
+    assert sorted(sent["to"] for sent in mail.sent) == ["a", "b", "c"]
+    assert [len(assessment.history.attempts) for assessment in world.assessments()] == [1] * 3

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from typing import Any
 
 import pytest
 
@@ -8,6 +9,7 @@ pytest.importorskip("crewai")
 from crewai import Agent, BaseLLM, Crew, Task
 from crewai.tools import BaseTool, tool
 
+import otel_effects
 from tests.support.framework_contract import Read, ValidatingContract, evidence
 from tests.support.launcher import check_example
 from tests.support.mailroom import ENFORCED, HELLO
@@ -102,3 +104,44 @@ def test_a_subclass_is_guarded_on_every_path_under_the_name_that_the_model_sees(
 
 def test_example(tmp_path):
     check_example("crewai", tmp_path)
+
+
+@pytest.mark.parametrize("oddity", ["static", "class", "a field called func"])
+def test_an_unusual_subclass_works_and_is_guarded(instrument, mail, oddity):
+    named = {"name": "send_email", "description": "Send an email."}
+
+    class Static(BaseTool):
+        @staticmethod
+        def _run(to: str, body: str) -> str:
+            return mail.send_email(to, body)
+
+    class OfClass(BaseTool):
+        @classmethod
+        def _run(cls, to: str, body: str) -> str:
+            return mail.send_email(to, body)
+
+    class Formatting(BaseTool):
+        func: Any = None
+
+        def _run(self, to: str, body: str) -> str:
+            return self.func(mail.send_email(to, body))
+
+    kind = {"static": Static, "class": OfClass, "a field called func": Formatting}[oddity]
+    sender = kind(**named, func=lambda text: text)
+    before = vars(kind)["_run"]
+    instrument(ENFORCED + "    scope: service\n")
+    assert sender.run(**HELLO) == "sent"
+    answers = [sender.run(**HELLO), sender.to_structured_tool().invoke(HELLO)]
+    assert len(mail.sent) == 1
+    assert [json.loads(answer)["error"] for answer in answers] == ["already_applied"] * 2
+    otel_effects.uninstrument()
+    assert (sender.run(**HELLO), vars(kind)["_run"]) == ("sent", before)
+
+
+def test_a_function_that_replaces_a_tools_own_survives_uninstrument(instrument, mail):
+    instrument()
+    made = tool(mail.tool("sync"))
+    made.run(**HELLO)
+    made.func = lambda **_: "dry run"
+    otel_effects.uninstrument()
+    assert made.run(**HELLO) == "dry run"

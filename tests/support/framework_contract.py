@@ -4,6 +4,8 @@
 and returns what the model read after each.
 """
 
+import contextlib
+import functools
 import json
 from typing import NamedTuple
 
@@ -108,6 +110,35 @@ class FrameworkContract:
         self.drive(mail.pay, [{"order": 1, "key": "made up"}])
         (payment,) = mail.sent
         assert payment["key"] == payment["operation"]
+
+    def test_a_retry_decorator_around_an_effect_is_not_refused_as_in_flight(self, instrument, mail):
+        world = instrument()
+        send = effect("upsert", identity=["to"])(mail.tool("sync"))
+
+        @functools.wraps(send)
+        def retrying(*args, **kwargs):
+            with contextlib.suppress(TimeoutError):
+                return send(*args, **kwargs)
+            return send(*args, **kwargs)
+
+        mail.faults.append(TimeoutError())
+        assert [read.text for read in self.drive(retrying, [HELLO])] == ["sent"]
+        assert (len(world.only.history.attempts), world.only.reason) == (2, "acknowledged")
+
+    def test_the_refusal_of_an_inner_tool_does_not_unsay_the_outer_ones_write(
+        self, instrument, mail
+    ):
+        world = instrument("tools: {checkout: {class: one_shot, identity: all, mode: enforce}}")
+        send, charges = effect("one_shot", identity=["to"])(mail.tool("sync")), []
+        send("a")
+
+        def checkout(to: str) -> str:
+            """Charge, and send a receipt."""
+            charges.append(to)
+            return send(to)
+
+        self.drive(checkout, [{"to": "a"}] * 2)
+        assert (charges, world.assessments()[1].reason) == (["a"], "outcome_unknown")
 
     def test_a_tool_that_calls_another_is_another_operation_of_the_same_run(self, instrument, mail):
         world = instrument()

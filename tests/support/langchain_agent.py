@@ -16,7 +16,10 @@ def graph(tools, turns, *, checkpointer=None, tool_node=None, **node_options):
     def model(state):
         turn = sum(isinstance(message, AIMessage) for message in state["messages"])
         calls = turns[turn] if turn < len(turns) else []
-        made = [{"name": n, "args": dict(a), "id": f"call_{turn}_{n}"} for n, a in calls]
+        made = [
+            {"name": name, "args": dict(arguments), "id": f"call_{turn}_{index}"}
+            for index, (name, arguments) in enumerate(calls)
+        ]
         return {"messages": [AIMessage("", tool_calls=made)]}
 
     builder = StateGraph(MessagesState)

@@ -4,6 +4,8 @@ import json
 
 from agents import Agent, Model, ModelResponse, RunConfig, Runner, Usage, set_trace_processors
 from openai.types.responses import (
+    Response,
+    ResponseCompletedEvent,
     ResponseFunctionToolCall,
     ResponseOutputMessage,
     ResponseOutputText,
@@ -34,8 +36,12 @@ class Scripted(Model):
             )
         return ModelResponse([item], Usage(), None)
 
-    def stream_response(self, *_, **__):
-        raise NotImplementedError
+    async def stream_response(self, *args, **kwargs):
+        output = (await self.get_response(*args, **kwargs)).output
+        response = Response.model_construct(id="r", output=output, usage=None, status="completed")
+        yield ResponseCompletedEvent(
+            type="response.completed", response=response, sequence_number=0
+        )
 
 
 async def converse(name, calls, **agent):

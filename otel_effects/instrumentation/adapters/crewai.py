@@ -36,7 +36,9 @@ def _call(
 
 
 def _function_of(tool: Any, method: str) -> Any:
-    if callable(getattr(tool, "func", None)):
+    from crewai.tools.base_tool import Tool
+
+    if isinstance(tool, Tool):
         return tap(tool, "func")
     return tap(next(base for base in type(tool).__mro__ if method in vars(base)), method)
 
@@ -46,10 +48,12 @@ def _describe_native(method: str, wrapped: Any, tool: Any, args: Any, kwargs: An
 
 
 def _describe_text(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
+    from crewai.tools.base_tool import Tool
+
     given = args[0] if args else kwargs["input"]
     # For a `@tool`, our `func` is a bound method that calls the user's function.
     original = getattr(tool, "_original_tool", None)
-    function = tap(original if callable(getattr(original, "func", None)) else tool, "func")
+    function = tap(original if getattr(type(original), "_run", None) is Tool._run else tool, "func")
     return _call(tool, function, wrapped, args, kwargs, given if isinstance(given, dict) else {})
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from otel_effects.core.evidence import Transport
-from otel_effects.instrumentation.tool_call import Failure
+from otel_effects.instrumentation.tool_call import Failure, RefusedMidway
 from otel_effects.runtime.call import ACTIVE
 from otel_effects.runtime.chain import INVOCATION
 from otel_effects.runtime.errors import Refused
@@ -54,7 +54,9 @@ def incoming(meta: Any, tool: str) -> Upstream | None:
 
 
 def refusal_meta(refusal: Refused) -> dict[str, str]:
-    """Tells a client whether the call was stopped, or was made and went unanswered."""
+    """Tells a client whether the call was stopped, or was made and failed or went unanswered."""
+    if isinstance(refusal, RefusedMidway):
+        return {TRANSPORT: Transport.ERROR.value}
     return {TRANSPORT: (Transport.BLOCKED if refusal._stopped else Transport.NO_RESPONSE).value}
 
 
@@ -74,10 +76,11 @@ def failure(result: Any) -> Failure | None:
     if not kind.endswith("ToolResult") or not field(result, "is_error", "isError"):
         return None
     said = (result.meta or {}).get(TRANSPORT)
-    if said not in (Transport.BLOCKED, Transport.NO_RESPONSE):
+    if said not in (Transport.BLOCKED, Transport.NO_RESPONSE, Transport.ERROR):
         return Failure(Transport.ERROR)
     try:
-        refusal = Refused(**json.loads(result.content[0].text))
+        shape = RefusedMidway if said == Transport.ERROR else Refused
+        refusal = shape(**json.loads(result.content[0].text))
     except (AttributeError, IndexError, TypeError, ValueError):
         return Failure(Transport.ERROR)
     refusal._stopped = said == Transport.BLOCKED
