@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import json
+import socket
 
 import pytest
 
@@ -11,7 +12,7 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, tool
+from langchain_core.tools import BaseTool, StructuredTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command, RetryPolicy, interrupt
@@ -209,6 +210,44 @@ def test_a_tool_that_retries_by_calling_itself_is_refused(instrument, mail):
     mail.faults.append(TimeoutError())
     send_email.invoke(HELLO, THREAD)
     assert len(mail.sent) == 1
+
+
+@pytest.mark.parametrize(
+    "oddity", ["metadata", "no properties", "no json schema", "static", "class", "own _arun"]
+)
+def test_an_unusual_tool_is_still_guarded(instrument, mail, oddity, caplog):
+    instrument("tools: {send_email: {class: one_shot, identity: [to], mode: enforce}}")
+    named = {"name": "send_email", "description": "Send an email."}
+
+    def send(to: str, body: str) -> str:
+        return mail.send_email(to, body)
+
+    def with_a_client(to: str, body: str, client: socket.socket | None = None) -> str:
+        return send(to, body)
+
+    class Static(BaseTool):
+        _run = staticmethod(send)
+
+    class OfClass(BaseTool):
+        @classmethod
+        def _run(cls, to: str, body: str) -> str:
+            return send(to, body)
+
+    class Awaited(StructuredTool):
+        async def _arun(self, to, body):
+            return send(to, body)
+
+    made = {
+        "metadata": lambda: StructuredTool.from_function(send, **named, metadata={"mcp": "shop"}),
+        "no properties": lambda: StructuredTool(func=send, **named, args_schema={"type": "object"}),
+        "no json schema": lambda: StructuredTool.from_function(with_a_client, **named),
+        "static": lambda: Static(**named),
+        "class": lambda: OfClass(**named),
+        "own _arun": lambda: Awaited.from_function(send, **named),
+    }[oddity]()
+    first, second = (asyncio.run(made.arun(HELLO, config=THREAD)) for _ in range(2))
+    assert (first, len(mail.sent), caplog.text) == ("sent", 1, "")
+    assert json.loads(second)["error"] == "already_applied"
 
 
 def test_parallel_calls_in_a_streamed_run(instrument, mail):

@@ -8,6 +8,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -88,17 +89,23 @@ def _describe(
     is_async: bool, wrapped: Any, tool: Any, args: Any, kwargs: Any
 ) -> DetailedCall | None:
     from langchain_core.messages import ToolMessage
+    from langchain_core.tools import BaseTool
 
     notes, cancelled = _NOTES.get(), _CANCELLED.get()
-    function = getattr(tool, "coroutine" if is_async else "func", wrapped)
-    if notes is None or notes.tool is not tool or notes.taken or (is_async and function is None):
+    # A static or class method is called without its tool.
+    if notes is None or notes.taken or (isinstance(tool, BaseTool) and tool is not notes.tool):
         return None
+    tool = notes.tool
+    function = getattr(tool, "coroutine" if is_async else "func", wrapped)
+    if is_async and function is None and wrapped.__module__.startswith("langchain_core."):
+        return None  # It only calls `_run` on a thread.
     notes.taken = True
     configurable = notes.config.get("configurable") or {}
     # A tool with one argument may get it by position. `config` and `run_manager` are LangChain's.
     named = tool._filter_injected_args(kwargs)
     named = {name: value for name, value in named.items() if not _is_config(name, value, notes)}
-    arguments = dict(zip([*tool.args, "input"], args, strict=False)) | named
+    properties = _properties(tool)
+    arguments = dict(zip([*properties, "input"], args, strict=False)) | named
 
     def refuse(refusal: Refused) -> Any:
         answer: Any = str(refusal)
@@ -110,7 +117,9 @@ def _describe(
         message = result[0] if isinstance(result, tuple) and result else result
         return isinstance(message, ToolMessage) and message.status == "error"
 
-    hints = (tool.metadata or {}).get("mcp", {}).get("tool", {}).get("annotations")
+    hints = tool.metadata
+    for key in ("mcp", "tool", "annotations"):
+        hints = hints.get(key) if isinstance(hints, Mapping) else None
     return DetailedCall(
         framework="langchain",
         name=tool.name,
@@ -121,12 +130,19 @@ def _describe(
         abandoned=cancelled.is_set if cancelled else bool,
         call_id=notes.call_id,
         conversation_id=configurable.get("thread_id"),
-        schema={"properties": tool.args},
+        schema={"properties": properties},
         read_only=is_read_only(hints or tool.metadata),
         context=configurable,
         span=_openinference_span(),
         function=function,
     )
+
+
+def _properties(tool: Any) -> Mapping[str, Any]:
+    """A tool runs even if its schema lists no properties, or has no JSON form."""
+    with suppress(Exception):
+        return dict(tool.args)
+    return {}
 
 
 def _is_config(name: str, value: Any, notes: _Notes) -> bool:
