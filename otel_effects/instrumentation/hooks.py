@@ -39,7 +39,7 @@ class Adapter:
 
 class Patches:
     def __init__(self) -> None:
-        self._active = True
+        self.active = True
         self._applied: list[tuple[object, str, Any]] = []
 
     def add(self, adapter: Adapter) -> None:
@@ -55,7 +55,7 @@ class Patches:
 
     def wrap(self, owner: object, name: str, wrapper: Callable[[Any, Any, Any, Any], Any]) -> None:
         def switched(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-            if self._active:
+            if self.active:
                 return wrapper(wrapped, instance, args, kwargs)
             return wrapped(*args, **kwargs)
 
@@ -63,17 +63,17 @@ class Patches:
 
     def remove(self) -> None:
         """A wrapper that someone else has wrapped in turn stays in place, switched off."""
-        self._active = False
+        self.active = False
         for owner, name, wrapper in self._applied:
             if name in vars(owner) and vars(owner)[name] is wrapper:
                 setattr(owner, name, wrapper.__wrapped__)
 
     def _if_active(self, action: Callable[[], None], _: ModuleType) -> None:
-        if self._active:
+        if self.active:
             action()
 
     def _apply(self, hook: Hook, complain: Callable[[], None], module: ModuleType) -> None:
-        if self._active:
+        if self.active:
             try:
                 self.wrap(*locate(module, hook.target), hook.wrapper)
             except AttributeError:

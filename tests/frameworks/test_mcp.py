@@ -14,6 +14,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, ListToolsResult, TextContent, ToolAnnotations
 from pydantic_ai.mcp import MCPToolset
 
+import otel_effects
 from otel_effects import effect, run
 from otel_effects.instrumentation.adapters import mcp_wire
 from tests.support import langchain_agent, launcher, openai_agent, pydantic_agent
@@ -212,6 +213,34 @@ def test_a_low_level_handler_is_guarded_and_gets_the_callers_meta(instrument, ma
         1,
     )
     assert HELLO["to"] not in json.dumps(ours)
+
+
+@pytest.mark.parametrize("how", ["constructor", "add_request_handler"])
+def test_a_low_level_handler_is_hooked_until_uninstrument(instrument, mail, how):
+    world = instrument(ENFORCED)
+
+    async def call_tool(context, params):
+        text = mail.send_email(**params.arguments)
+        return CallToolResult(content=[TextContent(type="text", text=text)])
+
+    if how == "constructor":
+        server = Server("shop", on_call_tool=call_tool)
+    else:
+        server = Server("shop")
+        server.add_request_handler("tools/call", mcp.types.CallToolRequestParams, call_tool)
+
+    async def main():
+        """As a client that is not instrumented would send it."""
+        request = mcp.types.CallToolRequest(params={"name": "send_email", "arguments": HELLO})
+        async with mcp.Client(server) as client:
+            return read(await client.session.send_request(request, CallToolResult))
+
+    with run("r"):
+        assert asyncio.run(main()).text == "sent"
+        assert asyncio.run(main()).refusal["error"] == "already_applied"
+        otel_effects.uninstrument()
+        assert asyncio.run(main()).text == "sent"
+    assert (len(world.records()), len(evidence(world))) == (1, 2)
 
 
 def test_another_tools_refusal_handed_on_as_a_result_does_not_unsay_the_call(instrument, mail):

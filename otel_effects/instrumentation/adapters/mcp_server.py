@@ -7,6 +7,7 @@ from typing import Any
 
 import wrapt
 
+from otel_effects.instrumentation import hooks
 from otel_effects.instrumentation.adapters import mcp_wire
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.seam import async_hook
@@ -79,16 +80,31 @@ def _describe_handler_v1(server: Any, wrapped: Any, _: Any, args: Any, kwargs: A
 
 def _intercepted(handler: Any, describe: Callable[..., DetailedCall]) -> Any:
     """The high-level servers are built on a handler too, and have hooks further in."""
-    function = getattr(handler, "__func__", handler)
+    function = handler.func if isinstance(handler, partial) else handler
     if getattr(function, "__module__", "").partition(".")[0] in ("mcp", "fastmcp"):
         return handler
-    return wrapt.FunctionWrapper(handler, async_hook(describe))
+    hook = async_hook(describe)
+
+    def switched(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        """The server keeps this wrapper, so `uninstrument` can only switch it off."""
+        if hooks.current.active:
+            return hook(wrapped, instance, args, kwargs)
+        return wrapped(*args, **kwargs)
+
+    return wrapt.FunctionWrapper(handler, switched)
 
 
 def _new_server(wrapped: Any, server: Any, args: Any, kwargs: Any) -> Any:
     if handler := kwargs.get("on_call_tool"):
         kwargs = {**kwargs, "on_call_tool": _intercepted(handler, _describe_handler)}
     return wrapped(*args, **kwargs)
+
+
+def _new_handler(wrapped: Any, server: Any, args: Any, kwargs: Any) -> Any:
+    bound = inspect.signature(wrapped).bind(*args, **kwargs)
+    if bound.arguments.get("method") == "tools/call" and "handler" in bound.arguments:
+        bound.arguments["handler"] = _intercepted(bound.arguments["handler"], _describe_handler)
+    return wrapped(*bound.args, **bound.kwargs)
 
 
 def _new_handler_v1(wrapped: Any, server: Any, args: Any, kwargs: Any) -> Any:
@@ -110,6 +126,7 @@ def _hooks(version: str) -> tuple[Hook, ...]:
     return (
         Hook("mcp.server.mcpserver.tools.base", "Tool.run", async_hook(_describe_tool)),
         Hook("mcp.server.lowlevel.server", "Server.__init__", _new_server),
+        Hook("mcp.server.lowlevel.server", "Server.add_request_handler", _new_handler),
     )
 
 
