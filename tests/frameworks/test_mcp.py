@@ -285,3 +285,38 @@ def test_a_call_through_a_proxy_is_one_attempt(instrument, mail):
         first, second = call_fast(proxy, "send_email", [HELLO, HELLO])
     assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
     assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_a_listing_between_two_equal_calls_does_not_part_them(instrument, mail, mode):
+    """The listing brings the defaults, which are hashed. The SDK asks for one by itself."""
+    server = unhooked_server(mail)
+    world = instrument(f"tools: {{send_email: {{class: one_shot, identity: all, mode: {mode}}}}}")
+
+    async def main():
+        async with mcp.Client(server) as client:
+            await client.call_tool("send_email", {"to": "a"})
+            await client.list_tools(cursor="2")
+            await client.call_tool("send_email", {"to": "a"})
+
+    with run("r"):
+        asyncio.run(main())
+        if mode == "enforce":
+            call_sdk(server, "send_email", [{"to": "a"}])  # A new session.
+    assert (len(world.records()), len(mail.sent)) == (1, 1 if mode == "enforce" else 2)
+
+
+def unhooked_server(mail):
+    """Made before instrumenting, so only its client is guarded."""
+    schema = {"type": "object", "properties": {"to": {}, "body": {"default": "hello"}}}
+
+    async def call_tool(context, params):
+        text = mail.send_email(**params.arguments)
+        return CallToolResult(content=[TextContent(type="text", text=text)])
+
+    async def list_tools(context, params):
+        if not (params and params.cursor):
+            return ListToolsResult(tools=[], next_cursor="2")
+        return ListToolsResult(tools=[mcp.types.Tool(name="send_email", input_schema=schema)])
+
+    return Server("shop", on_call_tool=call_tool, on_list_tools=list_tools)

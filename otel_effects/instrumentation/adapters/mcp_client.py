@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from otel_effects.instrumentation import catalog
 from otel_effects.instrumentation.adapters import mcp_wire
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.seam import async_hook
@@ -13,6 +14,9 @@ from otel_effects.telemetry.contain import contained
 
 # A call carries neither hints nor a schema, so each session's listings are remembered.
 _listed: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+_called: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+_MAX_PAGES = 100
+_LISTING_TIMEOUT = 10.0
 
 
 async def _remember(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
@@ -20,6 +24,38 @@ async def _remember(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
     with contained("reading an MCP tool list"):
         _listed.setdefault(session, {}).update({tool.name: tool for tool in listing.tools})
     return listing
+
+
+async def _call_tool(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+    """Defaults are hashed, so an enforced tool's must be known in every session alike."""
+    with contained("listing an MCP server's tools"):
+        name = args[0] if args else kwargs.get("name")
+        contract = catalog.current.config.contracts.get(name)
+        if contract and contract.enforced and name not in _called.get(session, ()):
+            await _list_until(session, name)
+    return await _intercept(wrapped, session, args, kwargs)
+
+
+async def _list_until(session: Any, name: str) -> None:
+    import anyio
+    from mcp.types import PaginatedRequestParams
+
+    page: dict[str, Any] = {}
+    with anyio.fail_after(_LISTING_TIMEOUT):
+        for _ in range(_MAX_PAGES):
+            if name in _listed.get(session, ()):
+                return
+            listing = await session.list_tools(**page)
+            if not (cursor := mcp_wire.field(listing, "next_cursor", "nextCursor")):
+                return
+            page = {"params": PaginatedRequestParams(cursor=cursor)}
+
+
+def _schema(session: Any, name: str) -> Any:
+    """A tool first called with no schema keeps none, or a listing would change its calls' hash."""
+    schema = mcp_wire.field(_listed.get(session, {}).get(name), "input_schema", "inputSchema")
+    first = _called.setdefault(session, {}).setdefault(name, schema)
+    return None if first is None else schema
 
 
 def _describe(wrapped: Any, session: Any, args: Any, kwargs: Any) -> DetailedCall:
@@ -41,17 +77,19 @@ def _describe(wrapped: Any, session: Any, args: Any, kwargs: Any) -> DetailedCal
         proceed=proceed,
         refuse=mcp_wire.refusal_result,
         failure=mcp_wire.failure,
-        schema=mcp_wire.field(tools.get(name), "input_schema", "inputSchema"),
+        schema=_schema(session, name),
         read_only=mcp_wire.is_read_only(getattr(tools.get(name), "annotations", None)),
         agent_tools=tools,
     )
 
 
+_intercept = async_hook(_describe)
+
 ADAPTER = Adapter(
     "mcp client",
     ("mcp",),
     lambda _: (
-        Hook("mcp.client.session", "ClientSession.call_tool", async_hook(_describe)),
+        Hook("mcp.client.session", "ClientSession.call_tool", _call_tool),
         Hook("mcp.client.session", "ClientSession.list_tools", _remember),
     ),
 )
