@@ -40,6 +40,11 @@ class Catalog:
                 self._whole(name)
             except ConfigError as error:
                 problems.append(error)
+        if self.config.tenant and self.config.tenant[0] == "fn":
+            try:
+                import_reference(self.config.tenant[1])
+            except ContractError as error:
+                problems.append(self.config.error(f"tenant.fn: {error}"))
         return problems
 
     def tool(self, name: str, *, read_only: bool) -> Tool:
@@ -99,14 +104,20 @@ class Catalog:
             raise Refused(Refusal.MISCONFIGURED.value, message)
 
     def _guess(self, name: str, read_only: bool) -> Tool:
-        for near in difflib.get_close_matches(name, self.config.contracts, n=1, cutoff=0.88):
+        declared = {_letters(other): other for other in self.config.contracts}
+        for near in difflib.get_close_matches(_letters(name), declared, n=1, cutoff=0.88):
             warn_once(
-                f"{self.config.path}: tools.{near}: the tool {name} was called and is not "
-                "declared; did you mean that one?"
+                f"{self.config.path}: tools.{declared[near]}: the tool {name} was called and is "
+                "not declared; did you mean that one?"
             )
         return Tool(
             undeclared(name, read_only=read_only or name == CHECK_OPERATION), declared=False
         )
+
+
+def _letters(name: str) -> str:
+    """Frameworks change a name's case and separators, as CrewAI does with "Send Email"."""
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 # Replaced as a whole by `instrument()`.

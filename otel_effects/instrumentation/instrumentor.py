@@ -30,6 +30,21 @@ class EffectsInstrumentor(BaseInstrumentor):
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()  # Each adapter looks for its own framework.
 
+    def instrument(self, **kwargs: Any) -> None:
+        """The launcher may have come first. A config that is given later must still hold."""
+        if not self.is_instrumented_by_opentelemetry:
+            super().instrument(**kwargs)
+            return
+        path = kwargs.get("config")
+        if not path and catalog.current.config.path is None:
+            path = os.environ.get("OTEL_EFFECTS_CONFIG")
+        if path:
+            catalog.current = catalog.Catalog(_read(path))
+        if provider := kwargs.get("tracer_provider"):
+            EMITTER.use(provider)
+        if catalog.current.config.verdicts and self._verdicts is None:
+            self._add_verdicts(kwargs.get("meter_provider"))
+
     def _instrument(self, **kwargs: Any) -> None:
         config = _read(kwargs.get("config") or os.environ.get("OTEL_EFFECTS_CONFIG"))
         catalog.current = catalog.Catalog(config)

@@ -14,13 +14,15 @@ def instrument(
 ) -> None:
     """Hook every supported framework, whether it is imported before this call or after.
 
+    If they are hooked already, as by the launcher, the config replaces the one in use.
+
     Args:
         config: The YAML file that declares tools. By default, `OTEL_EFFECTS_CONFIG`.
         tracer_provider: Where spans go. By default, the global provider.
         meter_provider: Where metrics go, if the config sets `verdicts`.
 
     Raises:
-        ContractError: If the config is wrong. Nothing is hooked then.
+        ContractError: If the config is wrong. Nothing changes then.
     """
     from otel_effects.instrumentation.instrumentor import EffectsInstrumentor
 

@@ -68,6 +68,8 @@ def read_config(path: Path) -> Config:
 def _contract(name: str, options: object) -> Contract:
     if not isinstance(options, dict):
         raise ContractError(f"tools.{name}: must hold options, as in {{class: read}}")
+    if options.get("mode", Mode.OBSERVE) is None:
+        raise ContractError(f"tools.{name}.mode: has no value; choose from {', '.join(Mode)}")
     try:
         _code(options, check_reference)
         return _declare(name, {k: v for k, v in options.items() if k not in _CODE_OPTIONS})

@@ -23,7 +23,7 @@ def import_reference(reference: object) -> object:
     module_name, _, path = check_reference(reference).partition(":")
     try:
         found: object = _running_script(module_name) or importlib.import_module(module_name)
-    except Exception as error:  # noqa: BLE001  The user's module can fail in any way.
+    except (Exception, SystemExit) as error:  # noqa: BLE001  The user's module can fail in any way.
         raise ContractError(
             f"cannot import {module_name}: {type(error).__name__}: {error}"
         ) from None

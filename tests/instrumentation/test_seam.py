@@ -137,6 +137,16 @@ def test_observe_still_sees_a_retry_where_no_ledger_can_be_made(
         assert verdicts_from_spans(world) == [("unsafe_retry", 2)]
 
 
+def test_a_config_given_after_the_launcher_has_instrumented_is_used(instrument, mail):
+    instrument()
+    instrument(ENFORCED)
+    instrument()
+    with pytest.raises(ContractError):
+        instrument("tols: {}")
+    with run("r"):
+        assert (call(), error_of(call())) == ("sent", "already_applied")
+
+
 class TestWrongConfig:
     @pytest.mark.parametrize(
         ("config", "complaint"),
@@ -158,6 +168,7 @@ class TestWrongConfig:
                 PROBED.replace("mailroom:find", "mailroom.find"),
                 "tools.send_email.probe: .* module:name",
             ),
+            (ENFORCED.replace(" enforce", ""), "tools.send_email.mode: has no value"),
             (ENFORCED + "tenant: {contxt: a}", "tenant.contxt: .* did you mean context"),
         ],
     )
@@ -195,10 +206,22 @@ class TestWrongConfig:
         else:
             assert answers == ["sent"] * 2
 
-    def test_a_misspelt_tool_name_is_pointed_out(self, instrument, mail, caplog):
-        instrument(ENFORCED.replace("send_email", "send_emial"))
+    @pytest.mark.parametrize("written", ["send_emial", "Send Email", "sendEmail", "SEND_EMAIL"])
+    def test_a_misspelt_tool_name_is_pointed_out(self, instrument, mail, caplog, written):
+        instrument(ENFORCED.replace("send_email", written))
         call()
-        assert "tools.send_emial: the tool send_email was called and is not declared" in caplog.text
+        assert f"tools.{written}: the tool send_email was called and is not declared" in caplog.text
+
+    def test_a_probes_module_that_exits_does_not_end_an_observed_call(
+        self, instrument, mail, caplog, tmp_path, monkeypatch
+    ):
+        (tmp_path / "a_script.py").write_text("raise SystemExit(2)")
+        monkeypatch.syspath_prepend(tmp_path)
+        instrument(
+            PROBED.replace("tests.support.mailroom", "a_script").replace("enforce", "observe")
+        )
+        assert call() == "sent"
+        assert "cannot import a_script: SystemExit" in caplog.text
 
 
 class TestHooks:
