@@ -38,7 +38,7 @@ def read_inventory(
     if len(data) > MAX_LIST_BYTES:
         raise BadTraceFile(f"{name}: is larger than the limit of {MAX_LIST_BYTES} bytes")
     try:
-        return _from_list(json.loads(data))
+        return _from_list(json.loads(data), lambda problem: warn(f"{name}: {problem}"))
     except (ValueError, RecursionError) as error:
         raise BadTraceFile(f"{name}: neither OTLP/JSON nor an MCP tool list: {error}") from None
 
@@ -66,9 +66,11 @@ def _from_spans(spans: Iterable[SpanData], name: str) -> list[KnownTool]:
     return sorted(tools.values(), key=lambda tool: tool.name)
 
 
-def _from_list(document: Any) -> list[KnownTool]:
+def _from_list(document: Any, warn: Callable[[str], None]) -> list[KnownTool]:
     for wrapper in ("result", "tools"):
         if isinstance(document, dict):
+            if document.get("nextCursor") or document.get("next_cursor"):
+                warn("this is one page of the tool list; the tools of later pages are missing")
             document = document.get(wrapper, document)
     if not isinstance(document, list):
         raise ValueError('expected {"tools": [...]} or {"resourceSpans": [...]}')

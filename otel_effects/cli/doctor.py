@@ -14,6 +14,7 @@ from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools
 from otel_effects.core.evidence import Authority, ToolClass
 from otel_effects.instrumentation.adapters.known import ADAPTERS
 from otel_effects.instrumentation.hooks import Adapter, locate
+from otel_effects.runtime.config import Config
 from otel_effects.runtime.contract import Contract
 from otel_effects.runtime.settings import Settings
 from otel_effects.runtime.tool import declared_tools
@@ -41,12 +42,12 @@ def doctor(
     Run it in the agent's environment. Exits with 1 if something is broken.
     """
     Settings.from_environment()
-    declare_tools(app, config)
+    declared = declare_tools(app, config)
     checks = [
         *map(_framework, ADAPTERS),
         *_settings(),
         _ledger(store),
-        Check("config", "file", "ok" if config else "absent", str(config or "none is set")),
+        _config(declared),
         *(_tool(tool.contract) for tool in declared_tools().values()),
     ]
     if as_json:
@@ -106,6 +107,14 @@ def _ledger(url: str | None) -> Check:
         return Check("ledger", "store", "ok", f"{missing.location}, to be made at the first write")
     except StoreError as error:
         return Check("ledger", "store", "error", str(error))
+
+
+def _config(config: Config) -> Check:
+    if config.path is None:
+        return Check("config", "file", "absent", "none is set")
+    if not config.contracts:
+        return Check("config", "file", "warning", f"{config.path}: declares no tools")
+    return Check("config", "file", "ok", str(config.path))
 
 
 def _tool(contract: Contract) -> Check:

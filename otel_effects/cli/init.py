@@ -10,6 +10,7 @@ from otel_effects.analysis.inventory import read_inventory
 from otel_effects.cli.output import BadUsage, JsonOption, print_json, say, warn
 from otel_effects.cli.sources import open_source
 from otel_effects.cli.starter import starter_config, suggest
+from otel_effects.runtime.contract import MAX_NAME
 
 
 def init(
@@ -26,7 +27,10 @@ def init(
 ) -> None:
     """Write a commented starter config. With --json, only list what it would hold."""
     with open_source(source) as (file, label):
-        tools = read_inventory(file, label, warn)
+        found = read_inventory(file, label, warn)
+    tools = [tool for tool in found if _can_be_declared(tool.name)]
+    if left_out := len(found) - len(tools):
+        warn(f"{label}: left out {left_out} tool(s); a name is 1 to {MAX_NAME} characters of text")
     if not tools:
         raise BadUsage(f"{label}: found no tools")
     if as_json:
@@ -44,3 +48,8 @@ def init(
         except OSError as error:
             raise BadUsage(f"{output}: {error.strerror}; choose another with --output") from None
         say(f"wrote {len(tools)} tool(s) to {output}; check it, and set OTEL_EFFECTS_CONFIG")
+
+
+def _can_be_declared(name: str) -> bool:
+    """JSON can hold half of a surrogate pair, which is no text."""
+    return 0 < len(name) <= MAX_NAME and name.encode(errors="replace").decode() == name

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -42,11 +42,16 @@ def open_source(name: str) -> Iterator[tuple[io.BufferedReader, str]]:
 
 def declare_tools(modules: list[str] | None, config: Path | None) -> Config:
     """Import the user's modules and the code that their config names, as an agent would."""
+    with redirect_stdout(sys.stderr):  # What they print would spoil `--json`.
+        return _import(modules, config)
+
+
+def _import(modules: list[str] | None, config: Path | None) -> Config:
     sys.path.insert(0, str(Path.cwd()))
     for module in modules or ():
         try:
             importlib.import_module(module.removesuffix(".py").replace(os.sep, "."))
-        except Exception as error:  # noqa: BLE001  The user's module can fail in any way.
+        except (Exception, SystemExit) as error:  # noqa: BLE001  The user's module can fail in any way.
             raise BadUsage(f"cannot import {module}: {type(error).__name__}: {error}") from None
     catalog = Catalog(read_config(config) if config else Config())
     for problem in catalog.import_all():

@@ -1,6 +1,5 @@
 """The text of a starter config."""
 
-import json
 import re
 
 from otel_effects.analysis.inventory import KnownTool
@@ -8,6 +7,7 @@ from otel_effects.analysis.inventory import KnownTool
 _READ_VERB = re.compile(
     r"(get|list|search|find|read|fetch|describe|show|query|look_?up)([A-Z_.-]|$)"
 )
+_SECOND_VERB = re.compile(r"[_.-](and|or|then)[_.-]|[a-z](And|Or|Then)[A-Z]")  # get_or_create
 _KEY_ARGUMENT = re.compile(r"idempotenc[ey]_?(key|token)$", re.IGNORECASE)
 _HEADER = """\
 # Tools for otel-effects. Point OTEL_EFFECTS_CONFIG at this file.
@@ -32,7 +32,7 @@ def suggest(tool: KnownTool) -> tuple[str, str]:
     if tool.read_only is not None:
         kind = "read" if tool.read_only else "one_shot"
         return kind, f"the server says that it {'only reads' if tool.read_only else 'writes'}"
-    if _READ_VERB.match(tool.name):
+    if _READ_VERB.match(tool.name) and not _SECOND_VERB.search(tool.name):
         return "read", "a guess from its name: check it"
     return "one_shot", "a guess: nothing says that it only reads"
 
@@ -68,4 +68,7 @@ def _entry(tool: KnownTool) -> str:
 def _scalar(text: str) -> str:
     """Quoted unless YAML is sure to read it back as the same text."""
     plain = re.fullmatch(r"[A-Za-z_][\w.-]*", text, re.ASCII)
-    return text if plain and text.lower() not in ("true", "false", "null") else json.dumps(text)
+    if plain and text.lower() not in ("true", "false", "null"):
+        return text
+    # JSON writes a character beyond U+FFFF as two escapes, which YAML does not join.
+    return '"' + text.encode("unicode_escape").decode().replace('"', r"\"") + '"'

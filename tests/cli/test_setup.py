@@ -102,3 +102,39 @@ def test_doctor_fails_on_what_is_broken():
         "c.yaml: tools.send_email.ref: json has no lods"
         in cli("doctor", "--config", "c.yaml").complaint
     )
+
+
+def test_doctor_checks_the_tenants_function():
+    Path("c.yaml").write_text(ENFORCED + "tenant: {fn: 'json:lods'}")
+    assert "c.yaml: tenant.fn: json has no lods" in cli("doctor", "--config", "c.yaml").complaint
+
+
+def test_doctor_does_not_pass_for_fine_when_the_app_exits_at_import():
+    Path("an_app.py").write_text("raise SystemExit(0)")
+    assert "cannot import an_app: SystemExit" in cli("doctor", "--app", "an_app").complaint
+
+
+def test_doctor_warns_of_an_empty_config_and_keeps_the_apps_prints_out_of_its_json():
+    Path("c.yaml").touch()
+    Path("a_noisy_app.py").write_text("print('starting')")
+    _, checks = doctor("--config", "c.yaml", "--app", "a_noisy_app")
+    assert checks["file"] == ("warning", "c.yaml: declares no tools")
+
+
+def test_init_takes_no_compound_verb_for_a_read_and_keeps_any_name():
+    names = ["get_or_create_user", "findAndReplace", "search-and-delete", "post_\N{POSTBOX}"]
+    Path("tools.json").write_text(json.dumps([{"name": name} for name in [*names, "get_order"]]))
+    cli("init", "tools.json")
+    assert classes() == dict.fromkeys(names, "one_shot") | {"get_order": "read"}
+
+
+@pytest.mark.parametrize("name", ["", "n" * 257, "\ud83d"])
+def test_init_leaves_out_a_name_that_no_config_can_hold(name):
+    Path("tools.json").write_text(json.dumps([{"name": name}, {"name": "pay"}]))
+    assert "left out" in cli("init", "tools.json").err
+    assert list(classes()) == ["pay"]
+
+
+def test_init_says_when_a_tool_list_is_one_page_of_several():
+    Path("tools.json").write_text(json.dumps({"result": {"tools": TOOLS, "nextCursor": "2"}}))
+    assert "one page" in cli("init", "tools.json").err
