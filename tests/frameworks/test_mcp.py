@@ -14,6 +14,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, ListToolsResult, TextContent, ToolAnnotations
 from pydantic_ai.mcp import MCPToolset
 
+import otel_effects
 from otel_effects import effect, run
 from otel_effects.instrumentation.adapters import mcp_wire
 from tests.support import langchain_agent, launcher, openai_agent, pydantic_agent
@@ -212,3 +213,110 @@ def test_a_low_level_handler_is_guarded_and_gets_the_callers_meta(instrument, ma
         1,
     )
     assert HELLO["to"] not in json.dumps(ours)
+
+
+@pytest.mark.parametrize("how", ["constructor", "add_request_handler"])
+def test_a_low_level_handler_is_hooked_until_uninstrument(instrument, mail, how):
+    world = instrument(ENFORCED)
+
+    async def call_tool(context, params):
+        text = mail.send_email(**params.arguments)
+        return CallToolResult(content=[TextContent(type="text", text=text)])
+
+    if how == "constructor":
+        server = Server("shop", on_call_tool=call_tool)
+    else:
+        server = Server("shop")
+        server.add_request_handler("tools/call", mcp.types.CallToolRequestParams, call_tool)
+
+    async def main():
+        """As a client that is not instrumented would send it."""
+        request = mcp.types.CallToolRequest(params={"name": "send_email", "arguments": HELLO})
+        async with mcp.Client(server) as client:
+            return read(await client.session.send_request(request, CallToolResult))
+
+    with run("r"):
+        assert asyncio.run(main()).text == "sent"
+        assert asyncio.run(main()).refusal["error"] == "already_applied"
+        otel_effects.uninstrument()
+        assert asyncio.run(main()).text == "sent"
+    assert (len(world.records()), len(evidence(world))) == (1, 2)
+
+
+def test_another_tools_refusal_handed_on_as_a_result_does_not_unsay_the_call(instrument, mail):
+    instrument(ENFORCED + "  checkout: {class: one_shot, identity: all, mode: enforce}")
+    post, charges = sdk_server(mail.tool("sync")), []
+
+    async def checkout(to: str) -> CallToolResult:
+        charges.append(to)
+        async with mcp.Client(post) as client:
+            return await client.call_tool("send_email", {"to": to})
+
+    with run("r"):
+        call_sdk(post, "send_email", [{"to": "a"}])
+        first, second = call_sdk(sdk_server(checkout), "checkout", [{"to": "a"}] * 2)
+    assert charges == ["a"]
+    assert (first.refusal["error"], second.refusal["error"]) == (
+        "already_applied",
+        "outcome_unknown",
+    )
+
+
+def test_a_handler_that_hands_its_request_to_a_high_level_server_is_one_attempt(instrument, mail):
+    world, inner = instrument(ENFORCED), sdk_server(mail.tool("sync"))
+
+    async def call_tool(context, params):
+        return await inner.call_tool(params.name, params.arguments)
+
+    async def list_tools(context, params):
+        return ListToolsResult(tools=[])
+
+    server = Server("shop", on_call_tool=call_tool, on_list_tools=list_tools)
+    with run("r"):
+        first, second = call_sdk(server, "send_email", [HELLO, HELLO])
+    assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
+    assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)
+
+
+def test_a_call_through_a_proxy_is_one_attempt(instrument, mail):
+    world, function = instrument(), effect("one_shot", identity=["to"])(mail.tool("sync"))
+    with run("r"):
+        proxy = fastmcp.server.create_proxy(fast_server(function))
+        first, second = call_fast(proxy, "send_email", [HELLO, HELLO])
+    assert (first.text, second.refusal["error"]) == ("sent", "already_applied")
+    assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_a_listing_between_two_equal_calls_does_not_part_them(instrument, mail, mode):
+    """The listing brings the defaults, which are hashed. The SDK asks for one by itself."""
+    server = unhooked_server(mail)
+    world = instrument(f"tools: {{send_email: {{class: one_shot, identity: all, mode: {mode}}}}}")
+
+    async def main():
+        async with mcp.Client(server) as client:
+            await client.call_tool("send_email", {"to": "a"})
+            await client.list_tools(cursor="2")
+            await client.call_tool("send_email", {"to": "a"})
+
+    with run("r"):
+        asyncio.run(main())
+        if mode == "enforce":
+            call_sdk(server, "send_email", [{"to": "a"}])  # A new session.
+    assert (len(world.records()), len(mail.sent)) == (1, 1 if mode == "enforce" else 2)
+
+
+def unhooked_server(mail):
+    """Made before instrumenting, so only its client is guarded."""
+    schema = {"type": "object", "properties": {"to": {}, "body": {"default": "hello"}}}
+
+    async def call_tool(context, params):
+        text = mail.send_email(**params.arguments)
+        return CallToolResult(content=[TextContent(type="text", text=text)])
+
+    async def list_tools(context, params):
+        if not (params and params.cursor):
+            return ListToolsResult(tools=[], next_cursor="2")
+        return ListToolsResult(tools=[mcp.types.Tool(name="send_email", input_schema=schema)])
+
+    return Server("shop", on_call_tool=call_tool, on_list_tools=list_tools)
