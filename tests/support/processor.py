@@ -1,7 +1,7 @@
 """`otel-effects serve` as a real process, and spans to send to it."""
 
 import base64
-import copy
+import json
 import os
 import re
 import subprocess
@@ -141,7 +141,7 @@ def ruling(operation, start, resolution):
 
 
 def as_protobuf(request):
-    request = copy.deepcopy(request)
+    request = json.loads(json.dumps(request))  # Also parts a span from its repeats.
     for resource in request["resourceSpans"]:
         for scope in resource["scopeSpans"]:
             for span in scope.get("spans", ()):
