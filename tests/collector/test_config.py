@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.error import HTTPError
 
 import pytest
 from ruamel.yaml import YAML
@@ -202,6 +203,26 @@ def test_evidence_is_sent_again_until_the_processor_takes_it(collect, sink):
     until(lambda: sink.refused >= 2)
     sink.status = 200
     assert ids(arrived(sink, 1)) == ids([evidence])
+
+
+def test_a_batch_with_the_wrong_token_is_dropped_as_the_manual_warns(collect, sink):
+    sink.status = 401
+    send(collector := collect(sink.url), attempt())
+    until(lambda: "Dropping data" in collector.log)
+    sink.status = 200
+    send(collector, later := attempt())
+    assert ids(arrived(sink, 1)) == ids([later])
+
+
+def test_a_full_queue_fails_the_whole_request_as_the_manual_warns(collect, sink, backend):
+    small = "yaml:exporters::otlp_http/effects::sending_queue::queue_size: 300000"
+    sink.status = 503
+    collector = collect(sink.url, SHIPPED, small, COLLECTOR_SAMPLE_PERCENT="100")
+    send(collector, taken := attempt(name="x" * 200_000))
+    with pytest.raises(HTTPError, match="503") as raised:
+        send(collector, refused := attempt(name="x" * 200_000))
+    raised.value.close()
+    assert ids(arrived(backend, 2)) == ids([taken, refused])
 
 
 @pytest.mark.parametrize("end", [Collector.stop, Collector.kill], ids=["stopped", "killed"])
