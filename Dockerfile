@@ -4,13 +4,13 @@
 #   docker run --env OTEL_EFFECTS_SEND_TOKEN --env OTEL_EFFECTS_OPERATOR_TOKEN \
 #       --publish 127.0.0.1:14318:14318 --volume effects:/var/lib/otel-effects otel-effects
 
-FROM python:3.13-slim AS build
+FROM python:3.11-slim AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/otel-effects \
     && /opt/otel-effects/bin/pip install --no-cache-dir --constraint locks/test.txt ".[processor,postgres]"
 
-FROM python:3.13-slim
+FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/otel-effects effects
 COPY --from=build /opt/otel-effects /opt/otel-effects
 ENV PATH=/opt/otel-effects/bin:$PATH \

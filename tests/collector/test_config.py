@@ -13,9 +13,10 @@ from otel_effects.telemetry.foreign import read_tool_span
 from otel_effects.telemetry.otlp_json import spans_of
 from tests.support import otlp
 from tests.support.cli import cli
-from tests.support.collector import SHIPPED, Collector, until
+from tests.support.collector import SHIPPED, Collector
 from tests.support.launcher import ROOT, free_port
 from tests.support.sink import Sink
+from tests.support.world import eventually
 
 TRACES = sorted((ROOT / "tests" / "data" / "traces").glob("*.jsonl"))
 OPT_IN = {"OTEL_EFFECTS_SEND_ARGUMENTS": "true"}
@@ -62,7 +63,7 @@ def send(collector, *spans):
 
 def arrived(sink, count):
     """What a request holds is queued and sent together, so an unwanted span would be here too."""
-    until(lambda: len(sink.spans) >= count)
+    eventually(lambda: len(sink.spans) >= count)
     return sink.spans
 
 
@@ -78,7 +79,8 @@ def captured(path):
 
 
 def lines_to_add():
-    return re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "collector.md").read_text(), re.S)[0]
+    page = (ROOT / "docs" / "collector.md").read_text()
+    return re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0]
 
 
 def test_it_is_valid_with_no_settings(tmp_path):
@@ -179,7 +181,7 @@ def test_a_verdict_span_goes_to_the_backend_once_and_never_to_us(collect, sink, 
 
 def test_the_send_token_goes_to_us_alone(collect, sink, backend):
     send(collect(sink.url, OTEL_EFFECTS_SEND_TOKEN="0123"), attempt(), verdict())
-    until(lambda: sink.requests and backend.requests)
+    eventually(lambda: sink.requests and backend.requests)
     assert (sink.authorizations, backend.authorizations) == ({"Bearer 0123"}, {None})
 
 
@@ -200,7 +202,7 @@ def test_a_span_too_large_for_a_batch_spares_its_neighbours(collect, sink):
 def test_evidence_is_sent_again_until_the_processor_takes_it(collect, sink):
     sink.status = 503
     send(collect(sink.url), evidence := attempt())
-    until(lambda: sink.refused >= 2)
+    eventually(lambda: sink.refused >= 2)
     sink.status = 200
     assert ids(arrived(sink, 1)) == ids([evidence])
 
@@ -208,7 +210,7 @@ def test_evidence_is_sent_again_until_the_processor_takes_it(collect, sink):
 def test_a_batch_with_the_wrong_token_is_dropped_as_the_manual_warns(collect, sink):
     sink.status = 401
     send(collector := collect(sink.url), attempt())
-    until(lambda: "Dropping data" in collector.log)
+    eventually(lambda: "Dropping data" in collector.log)
     sink.status = 200
     send(collector, later := attempt())
     assert ids(arrived(sink, 1)) == ids([later])
@@ -229,7 +231,7 @@ def test_a_full_queue_fails_the_whole_request_as_the_manual_warns(collect, sink,
 def test_the_queue_outlives_the_processor_being_down_and_the_collector(collect, sink, end):
     collector = collect(f"http://127.0.0.1:{free_port()}")
     send(collector, retried := attempt())
-    until(lambda: "Will retry" in collector.log)
+    eventually(lambda: "Will retry" in collector.log)
     send(collector, just_taken := attempt())
     end(collector)
 

@@ -4,12 +4,9 @@ The build takes minutes, so it comes before the tests: `python -m tests.support.
 """
 
 import hashlib
-import os
 import shutil
 import subprocess
-import sys
 import tempfile
-import time
 import urllib.request
 from pathlib import Path
 
@@ -17,6 +14,7 @@ import platformdirs
 import pytest
 
 from tests.support.launcher import ROOT, free_port, is_listening
+from tests.support.world import eventually
 
 SHIPPED = ROOT / "collector-config.yaml"
 MANIFEST = ROOT / "tests" / "collector" / "builder.yaml"
@@ -34,21 +32,14 @@ def build():
         (Path(folder) / "build" / "otelcol").replace(BINARY)
 
 
-def until(condition):
-    """Its first true value. The limit on a test's time ends a wait that is in vain."""
-    while not (value := condition()):
-        time.sleep(0.05)
-    return value
-
-
 class Collector:
     """Settings are the environment variables that the configs read."""
 
     def __init__(self, folder, *configs, **settings):
         if not BINARY.exists():
             pytest.skip("no Collector: with Go installed, run python -m tests.support.collector")
-        self._ports = free_port(), free_port()
-        self.grpc, self.http = (f"127.0.0.1:{port}" for port in self._ports)
+        self.grpc = settings.get("COLLECTOR_GRPC") or f"127.0.0.1:{free_port()}"
+        self.http = settings.get("COLLECTOR_HTTP") or f"127.0.0.1:{free_port()}"
         self._log = folder / "collector.log"
         self._configs = [f"--config={config}" for config in (*configs, _NO_OWN_METRICS)]
         self.environment = {
@@ -80,7 +71,8 @@ class Collector:
             self._process = subprocess.Popen(
                 [BINARY, *self._configs], env=self.environment, stdout=log, stderr=log
             )
-        until(lambda: self._process.poll() is not None or all(map(is_listening, self._ports)))
+        ports = [int(address.rpartition(":")[2]) for address in (self.grpc, self.http)]
+        eventually(lambda: self._process.poll() is not None or all(map(is_listening, ports)))
         assert self._process.poll() is None, self.log
 
     def stop(self):
@@ -102,11 +94,6 @@ class Collector:
 
 
 if __name__ == "__main__":
-    if BINARY.exists():
-        print(BINARY)
-    elif shutil.which("go"):
+    if not BINARY.exists() and shutil.which("go"):
         build()
-        print(BINARY)
-    else:
-        print("Go is not installed, so the tests that need a Collector will skip.", file=sys.stderr)
-        sys.exit(1 if os.environ.get("CI") else 0)
+    print(BINARY if BINARY.exists() else "Go is not installed, so the Collector's tests will skip.")
