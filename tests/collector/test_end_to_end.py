@@ -4,12 +4,12 @@ import json
 from collections import Counter
 
 import pytest
-from tests.support.processor import SEND, TOKENS, Processor, attempt, just_now
 
 from otel_effects.telemetry import attributes as names
 from tests.support import otlp
 from tests.support.collector import SHIPPED
 from tests.support.launcher import environment, free_port, launch
+from tests.support.processor import SEND, TOKENS, Processor, attempt, just_now
 from tests.support.world import eventually
 
 VERDICTS = {

@@ -4,9 +4,9 @@ import shutil
 import subprocess
 
 import pytest
-from tests.support.processor import OPERATOR, SEND, TOKENS, Processor
 
 from tests.support.launcher import ROOT
+from tests.support.processor import OPERATOR, SEND, TOKENS, Processor
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("go"), reason="Go is not installed"),
