@@ -24,15 +24,26 @@ def demo(
         Path | None,
         typer.Option(metavar="FOLDER", help="Leave the ledgers and traces in this new folder."),
     ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Keep traffic flowing into a processor, until stopped.")
+    ] = False,
+    http: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="With --serve, where the page and metrics are.")
+    ] = "127.0.0.1:14318",
     as_json: JsonOption = False,
 ) -> None:
     """Run a scripted agent against faulty servers, without the guard and with it."""
     if importlib.util.find_spec("aiosmtpd") is None:
         raise BadUsage("the demo needs aiosmtpd; install otel-effects with its [demo] extra")
-    from otel_effects.demo.trial import DemoFailed, run_trial
+    from otel_effects.demo.stage import DemoFailed
+    from otel_effects.demo.traffic import serve_until_stopped
+    from otel_effects.demo.trial import run_trial
 
     try:
         with _folder(keep) as folder:
+            if serve:
+                serve_until_stopped(folder, http, say)
+                return
             trials = [run_trial(mode, folder, say) for mode in ("observe", "enforce")]
     except DemoFailed as error:
         raise BadUsage(str(error)) from None

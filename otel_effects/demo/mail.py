@@ -1,4 +1,4 @@
-"""An SMTP server that delivers to a Maildir."""
+"""An SMTP server that delivers to a Maildir, with a folder for each recipient."""
 
 import asyncio
 import mailbox
@@ -21,7 +21,7 @@ class _Handler:
         order = envelope.rcpt_tos[0].partition("@")[0]
         fault = self._books.receive(order)
         if fault not in (Fault.DROP_REQUEST, Fault.DISCARD):
-            self._maildir.add(envelope.original_content or b"")
+            self._maildir.add_folder(order).add(envelope.original_content or b"")
             self._books.commit(order)
         if fault in (Fault.DROP_REQUEST, Fault.LOSE_RESPONSE) and server.transport:
             server.transport.close()  # The sender cannot tell these two apart.

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from otel_effects.demo.script import BY_ORDER, Books, Fault
+from otel_effects.demo.script import Books, Fault, task_of
 
 
 class _Server(ThreadingHTTPServer):
@@ -25,7 +25,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         (order,) = parse_qs(urlsplit(self.path).query)["order"]
-        if BY_ORDER[order].lookup_down:
+        if task_of(order).lookup_down:
             self._answer(HTTPStatus.SERVICE_UNAVAILABLE, {})
         else:
             self._answer(HTTPStatus.OK, [p for p in self.server.payments if p["order"] == order])

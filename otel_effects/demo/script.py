@@ -37,7 +37,12 @@ TASKS = (
     Task("send_email", "order-9", "email: accepted, then discarded", Fault.DISCARD),
     Task("refund", "order-10", "refund: lost, and no probe", Fault.LOSE_RESPONSE),
 )
-BY_ORDER = {task.order: task for task in TASKS}
+_BY_ORDER = {task.order: task for task in TASKS}
+
+
+def task_of(order: str) -> Task:
+    """`order-2_17` is another order that goes the way of `order-2`."""
+    return _BY_ORDER[order.partition("_")[0]]
 
 
 class Books:
@@ -53,7 +58,7 @@ class Books:
         """A fault strikes the first request for an order only."""
         with self.lock:
             self.requests[order] += 1
-            return BY_ORDER[order].fault if self.requests[order] == 1 else Fault.NONE
+            return task_of(order).fault if self.requests[order] == 1 else Fault.NONE
 
     def commit(self, order: str) -> None:
         with self.lock:

@@ -64,7 +64,11 @@ def _message_id(op: Operation) -> str:
 
 
 def find_emails(op: Operation) -> list[str]:
-    inbox = mailbox.Maildir(os.environ["DEMO_MAILDIR"], create=False)
+    maildir = mailbox.Maildir(os.environ["DEMO_MAILDIR"], create=False)
+    try:
+        inbox = maildir.get_folder(op.kept["order"])
+    except mailbox.NoSuchMailboxError:
+        return []
     return [name for name, message in inbox.items() if message["Message-ID"] == _message_id(op)]
 
 

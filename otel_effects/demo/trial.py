@@ -1,6 +1,5 @@
 """One trial: fresh servers, the agent until it finishes, and the ledger beside their books."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -11,18 +10,13 @@ from pathlib import Path
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
 from otel_effects.core.tally import Tally
-from otel_effects.demo.mail import serve_mail
-from otel_effects.demo.payments import serve_payments
 from otel_effects.demo.script import TASKS, Books, Task
+from otel_effects.demo.stage import DemoFailed, agent_environment, providers
 from otel_effects.store import known
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.clock import system_clock
 
 _AGENT_TIMEOUT = 60
-
-
-class DemoFailed(Exception):
-    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,17 +81,8 @@ def run_trial(mode: str, folder: Path, say: Callable[[str], None]) -> Trial:
     progress.touch()
     agent = _Agent(say)
     books = Books(agent.kill)
-    with serve_payments(books) as payments_port, serve_mail(books, maildir) as smtp_port:
-        # The user's own OTEL_* settings would send the demo's data to their real systems.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")} | {
-            "OTEL_SERVICE_NAME": "demo-shop",
-            "OTEL_EFFECTS_MODE": mode,
-            "OTEL_EFFECTS_STORE": store_url,
-            "OTEL_EFFECTS_LEASE": "2",
-            "DEMO_PAYMENTS_PORT": str(payments_port),
-            "DEMO_SMTP_PORT": str(smtp_port),
-            "DEMO_MAILDIR": str(maildir),
-        }
+    with providers(books, maildir) as addresses:
+        environment = agent_environment("demo-shop", mode, store_url) | addresses
         agent.run_to_the_end([progress, folder / f"{mode}.jsonl"], environment)
 
     with closing(open_store(store_url, create=False)) as store:

@@ -15,18 +15,23 @@ OPERATOR_TOKEN = "OTEL_EFFECTS_OPERATOR_TOKEN"
 class Access:
     """With no token for it, anyone may send or read. Nobody resolves without the operator's."""
 
-    send_token: str | None = field(default=None, repr=False)
-    operator_token: str | None = field(default=None, repr=False)
+    # Several, so that one can be replaced: a Collector drops what is refused for a wrong token.
+    send_tokens: tuple[str, ...] = field(repr=False)
+    operator_token: str | None = field(repr=False)
+    open_reads: bool
 
     @classmethod
-    def from_environment(cls) -> "Access":
-        access = cls(_token(SEND_TOKEN), _token(OPERATOR_TOKEN))
-        if access.send_token and access.send_token == access.operator_token:
+    def from_environment(cls, *, open_reads: bool) -> "Access":
+        operator = _token(OPERATOR_TOKEN)
+        senders = tuple((_token(SEND_TOKEN) or "").replace(",", " ").split())
+        access = cls(senders, operator, open_reads or operator is None)
+        if operator in senders:
             raise BadUsage(f"{SEND_TOKEN} must differ from {OPERATOR_TOKEN}, or a sender can rule")
         return access
 
     def may_send(self, authorization: str | None) -> bool:
-        return self.send_token is None or same_secret(bearer(authorization), self.send_token)
+        given = bearer(authorization)
+        return not self.send_tokens or any(same_secret(given, own) for own in self.send_tokens)
 
     def is_operator(self, token: str | None) -> bool:
         return same_secret(token, self.operator_token)

@@ -39,7 +39,7 @@ class Api:
     async def _resolve(self, request: Request) -> Response:
         if self._access.operator_token is None:
             raise HTTPException(403, f"resolving is off until the processor has {OPERATOR_TOKEN}")
-        self._authorise(request)
+        self._authorise(request, reading=False)
         decision = parse(Decision, await small_body(request))
         case = await run_in_threadpool(self._case, request)
         try:
@@ -48,9 +48,9 @@ class Api:
             raise HTTPException(409, str(error)) from None
         return await run_in_threadpool(self._show, request)
 
-    def _authorise(self, request: Request) -> None:
+    def _authorise(self, request: Request, *, reading: bool = True) -> None:
         token = bearer(request.headers.get("authorization"))
-        if self._access.operator_token and not self._access.is_operator(token):
+        if not ((reading and self._access.open_reads) or self._access.is_operator(token)):
             raise HTTPException(
                 401, "this takes the operator token", {"WWW-Authenticate": "Bearer"}
             )

@@ -20,14 +20,17 @@ from otel_effects_processor.desk import BadCursor, Desk
 from otel_effects_processor.health import Health
 from otel_effects_processor.intake import Intake
 from otel_effects_processor.log import complain
+from otel_effects_processor.options import Options
+from otel_effects_processor.page.views import Pages
 
 _FOR_MACHINES = ("/v1/traces", "/metrics", "/healthz", "/readyz")
 
 
 def create_app(
-    books: Books, intake: Intake, access: Access, health: Health, *, local: bool
+    options: Options, access: Access, books: Books, intake: Intake, health: Health
 ) -> ASGIApp:
-    """`local` says that loopback is all that keeps others out."""
+    desk = Desk(books)
+    pages = Pages(desk, access, options.trace_url)
 
     def metrics(request: Request) -> Response:
         encode, media_type = choose_encoder(request.headers.get("accept", ""))
@@ -45,6 +48,8 @@ def create_app(
 
     def failed(request: Request, error: Exception) -> Response:
         problem = _as_http(error)
+        if not request.url.path.startswith(("/api/", "/v1/", *_FOR_MACHINES)):
+            return pages.problem(request, problem)
         code = HTTPStatus(problem.status_code).name.lower()
         body = {"error": code, "message": problem.detail}
         return JSONResponse(body, problem.status_code, problem.headers)
@@ -55,11 +60,13 @@ def create_app(
             Route("/metrics", metrics),
             Route("/healthz", healthz),
             Route("/readyz", readyz),
-            *Api(Desk(books), access).routes,
+            *Api(desk, access).routes,
+            *pages.routes,
         ],
         exception_handlers=dict.fromkeys((HTTPException, StoreError, BadCursor), failed),
     )
-    return partial(_by_local_names_only, app) if local else app
+    guarded_by_loopback = access.open_reads and is_loopback(options.http.host)
+    return partial(_by_local_names_only, app) if guarded_by_loopback else app
 
 
 def _as_http(error: Exception) -> HTTPException:
@@ -77,6 +84,6 @@ async def _by_local_names_only(app: ASGIApp, scope: Scope, receive: Receive, sen
     """A web page can point a name of its own at 127.0.0.1, and then read what answers there."""
     if scope["path"] not in _FOR_MACHINES and not is_loopback(Request(scope).url.hostname or ""):
         app = PlainTextResponse(
-            "with no operator token, the processor answers as localhost only\n", 421
+            "while reading takes no token, the processor answers as localhost only\n", 421
         )
     await app(scope, receive, send)

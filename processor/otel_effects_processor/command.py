@@ -36,10 +36,17 @@ def serve(
     grace: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a verdict must last to be announced.")
     ] = f"{DEFAULT_GRACE:g}s",
+    trace_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Your trace viewer, with {trace_id} where the id goes."),
+    ] = None,
     tls_cert: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate chain, for both ports.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")] = None,
+    open_reads: Annotated[
+        bool, typer.Option("--open-reads", help="Ask for the operator token only to resolve.")
+    ] = False,
     allow_unauthenticated: Annotated[
         bool,
         typer.Option("--allow-unauthenticated", help="Listen beyond loopback without the tokens."),
@@ -51,6 +58,8 @@ def serve(
     """
     if bool(tls_cert) != bool(tls_key):
         raise BadUsage("--tls-cert and --tls-key go together")
+    if trace_url and "{trace_id}" not in trace_url:
+        raise BadUsage("--trace-url must hold {trace_id}")
     try:
         grace_seconds = seconds(grace)
     except ValueError as error:
@@ -61,10 +70,11 @@ def serve(
         http=Address.parse("--http", http),
         forward=forward and checked_url("--forward", forward, "http", "https", "grpc", "grpcs"),
         config=config,
+        trace_url=trace_url and checked_url("--trace-url", trace_url, "http", "https"),
         grace=grace_seconds,
         tls=(tls_cert, tls_key) if tls_cert and tls_key else None,
     )
-    access = Access.from_environment()
+    access = Access.from_environment(open_reads=open_reads)
     if not allow_unauthenticated:
         _check_exposure(options, access)
     try:
@@ -76,11 +86,11 @@ def serve(
 
 def _check_exposure(options: Options, access: Access) -> None:
     for address, variable, token in (
-        (options.grpc, SEND_TOKEN, access.send_token),
-        (options.http, SEND_TOKEN, access.send_token),
+        (options.grpc, SEND_TOKEN, access.send_tokens),
+        (options.http, SEND_TOKEN, access.send_tokens),
         (options.http, OPERATOR_TOKEN, access.operator_token),
     ):
-        if token is None and not is_loopback(address.host):
+        if not token and not is_loopback(address.host):
             raise BadUsage(
                 f"{address} is beyond loopback; set {variable}, or pass --allow-unauthenticated"
             )

@@ -16,11 +16,13 @@ from otel_effects.runtime.resolution import resolve
 from otel_effects.store import known
 from otel_effects.store.record import Record
 from otel_effects.store.sql import Session
+from otel_effects.telemetry import metrics
 from otel_effects_processor.books import Books
 from otel_effects_processor.sweeper import notice
 from otel_effects_processor.urgency import URGENCIES
 
 MAX_PAGE = 500
+MAX_RUN = 2000
 
 _Position = tuple[Annotated[int, Field(ge=0, le=99)], float, str]
 _POSITION = TypeAdapter(_Position)
@@ -57,7 +59,7 @@ class Decision(BaseModel):
 class Case:
     record: Record
     assessment: Assessment
-    in_ledger: bool  # Its agents use this store, so a ruling here reaches them.
+    in_ledger: bool = False  # Its agents use this store, so a ruling here reaches them.
 
 
 class Desk:
@@ -88,6 +90,20 @@ class Desk:
     def case(self, operation_id: str) -> Case | None:
         with self.books.store.read() as session:
             return next(iter(self._cases(session, [operation_id])), None)
+
+    def run(self, run_id: str) -> list[Case]:
+        """Newest first, and one more than `MAX_RUN` if there are."""
+        with self.books.store.read() as session:
+            records = known.in_run(session, run_id, MAX_RUN + 1)
+        now = self.books.clock()
+        return [Case(record, assess(record.evidence, now)) for record in records]
+
+    def census(self) -> list[tuple[dict[str, str], int]]:
+        """How many operations there are of each service, tool, class, verdict and state."""
+        sql = "SELECT labels, total FROM effect_totals WHERE metric = ? AND total > 0"
+        with self.books.store.read() as session:
+            rows = session.rows(sql, metrics.OPERATIONS.name)
+        return [(json.loads(labels), total) for labels, total in rows]
 
     def resolve(self, operation_id: str, decision: Decision) -> None:
         """Raises `NotResolved`."""

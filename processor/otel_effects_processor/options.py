@@ -33,6 +33,7 @@ class Options:
     http: Address
     forward: str | None = None
     config: Path | None = None
+    trace_url: str | None = None
     grace: float = DEFAULT_GRACE
     tls: tuple[Path, Path] | None = None  # The certificate chain, and its key.
 

@@ -19,7 +19,7 @@ from otel_effects.runtime.config import read_config
 from otel_effects.runtime.settings import Settings
 from otel_effects.store.url import open_store
 from otel_effects_processor import sweeper
-from otel_effects_processor.access import Access, is_loopback
+from otel_effects_processor.access import Access
 from otel_effects_processor.app import create_app
 from otel_effects_processor.books import Books
 from otel_effects_processor.exposition import StoreCollector
@@ -98,10 +98,7 @@ async def _listen(
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
-    local = is_loopback(options.http.host) and not access.operator_token
-    http = _HttpServer(
-        _http_config(options, create_app(books, intake, access, health, local=local))
-    )
+    http = _HttpServer(_http_config(options, create_app(options, access, books, intake, health)))
     listener = _bind("--http", options.http)
     rpc = grpc_server(intake)
     grpc_address = options.grpc._replace(port=_bind_grpc(rpc, options))

@@ -21,7 +21,8 @@ def test_each_token_opens_its_own_door_over_tls(serve, tmp_path):
     issued = authority.issue_cert("127.0.0.1")
     issued.cert_chain_pems[0].write_to_path(chain := tmp_path / "cert.pem")
     issued.private_key_pem.write_to_path(key := tmp_path / "key.pem")
-    processor = serve("--tls-cert", chain, "--tls-key", key, env=TOKENS, verify=context)
+    rotating = TOKENS | {"OTEL_EFFECTS_SEND_TOKEN": f"old, {SEND}"}
+    processor = serve("--tls-cert", chain, "--tls-key", key, env=rotating, verify=context)
     processor.client.headers.clear()
     request = otlp.request(attempt("a", 0, "error"))
 

@@ -1,0 +1,99 @@
+"""An agent that keeps working: `python -m otel_effects.demo.busy_agent ENDPOINT [ROUNDS]`.
+
+Each round is one conversation. It ends when its standard input closes, so it outlives nobody.
+"""
+
+import itertools
+import logging
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from otel_effects import NotApplied, Refused, effect, run
+from otel_effects.demo.agent import call, work_on
+from otel_effects.demo.script import TASKS, Fault, Task
+from otel_effects.instrumentation import ToolCall, intercept
+
+_PAUSE = 1.0
+_ASK_AGAIN_EVERY = 5  # Rounds.
+_SMOOTH = [task for task in TASKS if task.fault is Fault.NONE]
+_ROUGH = [task for task in TASKS if task.fault not in (Fault.NONE, Fault.KILL_CALLER)]
+
+
+@effect("read")
+def get_order(order: str) -> dict[str, str]:
+    return {"order": order}
+
+
+def search_notes(words: str) -> None:
+    """Nobody has declared this tool, as with most at first."""
+    arguments = {"words": words}
+    intercept(
+        ToolCall(
+            framework="demo", name="search_notes", arguments=arguments, proceed=len, refuse=str
+        )
+    )
+
+
+def _rounds() -> Iterator[list[Task]]:
+    """Each fault comes once at the start. After that, most conversations go well."""
+    yield from ([*_SMOOTH, task] for task in _ROUGH)
+    for task in itertools.cycle(_ROUGH):
+        yield from [_SMOOTH] * 4
+        yield [*_SMOOTH, task]
+
+
+def _may_go_on(run_id: str, task: Task) -> bool:
+    """Asks once more for something that was refused. Returns whether that is now settled."""
+    with run(run_id):
+        try:
+            call(task)
+        except Refused as refusal:
+            return refusal.error in ("already_applied", "closed")
+        except (NotApplied, OSError):
+            return False
+    sys.stderr.write(f"the guard has let {task.tool} go out again for {task.order}\n")
+    return True
+
+
+def main(endpoint: str, rounds: int | None) -> None:
+    logging.getLogger("otel_effects").setLevel(logging.ERROR)  # One lookup is down on purpose.
+    provider = TracerProvider()
+    exporter = OTLPSpanExporter(f"{endpoint}/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=500))
+    trace.set_tracer_provider(provider)
+    parent = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+    parent.start()
+
+    service, runs = os.environ["OTEL_SERVICE_NAME"], deque[str](maxlen=100)
+    stuck: deque[tuple[str, Task]] = deque(maxlen=10)
+    for number, tasks in enumerate(itertools.islice(_rounds(), rounds), 1):
+        runs.append(run_id := f"{service}-{number}")
+        with run(run_id), provider.get_tracer("demo").start_as_current_span("conversation"):
+            search_notes(run_id)
+            for task in (replace(task, order=f"{task.order}_{run_id}") for task in tasks):
+                get_order(task.order)
+                if not work_on(task) and task.fault is not Fault.DECLINE:
+                    stuck.append((run_id, task))
+        if number % _ASK_AGAIN_EVERY == 0:
+            for settled in [entry for entry in stuck if _may_go_on(*entry)]:
+                stuck.remove(settled)
+        parent.join(_PAUSE)
+        if not parent.is_alive():
+            return
+    for run_id in runs:
+        run(run_id).wait(timeout=20)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else None)

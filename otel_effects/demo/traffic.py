@@ -1,0 +1,98 @@
+"""Two agents, one guarded and one only observed, at work for as long as someone watches."""
+
+import itertools
+import re
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_effects.demo.script import Books
+from otel_effects.demo.stage import DemoFailed, agent_environment, clean_environment, providers
+
+AGENTS = {"guarded-agent": "enforce", "unguarded-agent": "observe"}
+_STOP_TIMEOUT = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    books: Books
+    agents: list[subprocess.Popen[bytes]]
+
+    def wait(self) -> None:
+        for agent in self.agents:
+            if code := agent.wait():
+                raise DemoFailed(f"a demo agent failed with exit code {code}")
+
+
+@contextmanager
+def traffic(
+    folder: Path, store_url: str, endpoints: Sequence[str], rounds: int | None = None
+) -> Iterator[Traffic]:
+    """The agents share out `endpoints`, which are processors' HTTP addresses."""
+    books = Books(kill_caller=lambda: None)
+    with providers(books, folder / "mail") as addresses, ExitStack() as running:
+        agents = []
+        for (service, mode), endpoint in zip(AGENTS.items(), itertools.cycle(endpoints)):
+            agent = subprocess.Popen(
+                [sys.executable, "-m", "otel_effects.demo.busy_agent", endpoint]
+                + [str(rounds)] * (rounds is not None),
+                env=agent_environment(service, mode, store_url) | addresses,
+                stdin=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C is ours, so that all stop in order.
+            )
+            running.callback(_finish, agent)
+            agents.append(agent)
+        yield Traffic(books, agents)
+
+
+def serve_until_stopped(folder: Path, http: str, say: Callable[[str], None]) -> None:
+    store_url, token = f"sqlite:///{folder / 'store.db'}", secrets.token_urlsafe(12)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        _processor(store_url, http, token, say) as url,
+        traffic(folder, store_url, [url]) as flowing,
+    ):
+        say(f"operator page: {url}/")
+        say(f"operator token, to resolve: {token}")
+        say(f"for Prometheus to scrape: {url}/metrics")
+        say("two agents are at work; Ctrl-C stops them")
+        flowing.wait()
+
+
+@contextmanager
+def _processor(store_url: str, http: str, token: str, say: Callable[[str], None]) -> Iterator[str]:
+    """Yields its URL."""
+    command = [sys.executable, "-m", "otel_effects", "serve", "--store", store_url, "--open-reads"]
+    command += ["--http", http, "--grpc", "127.0.0.1:0", "--grace", "2s"]
+    environment = clean_environment() | {"OTEL_EFFECTS_OPERATOR_TOKEN": token}
+    process = subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, start_new_session=True
+    )
+    assert process.stderr is not None
+    lines, line = (raw.decode().rstrip() for raw in process.stderr), "the processor did not start"
+    try:
+        for line in lines:
+            if listening := re.match(r"listening: .*(http://\S+);", line):
+                threading.Thread(target=list, args=[map(say, lines)], daemon=True).start()
+                yield listening[1]
+                return
+        raise DemoFailed(line.removeprefix("error: "))
+    finally:
+        process.terminate()
+        _finish(process)
+
+
+def _finish(process: subprocess.Popen[bytes]) -> None:
+    if process.stdin:
+        process.stdin.close()
+    try:
+        process.wait(_STOP_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        process.kill()

@@ -1,0 +1,1 @@
+"""The operator page: HTML from the server, with no script and no outside assets."""

@@ -1,0 +1,67 @@
+"""Templates, and the small pieces of wording that they call on."""
+
+import shlex
+from collections.abc import Mapping
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.responses import HTMLResponse
+
+from otel_effects.core.describe import next_in_words, reason_in_words, timestamp
+from otel_effects.core.evidence import SpanId
+
+# Were some text ever to escape its quoting, it could still run no script and load nothing.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+class Renderer:
+    def __init__(self, trace_url: str | None) -> None:
+        self._trace_url = trace_url
+        self._templates = Environment(
+            loader=PackageLoader(__package__),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= {
+            "duration": duration,
+            "moment": lambda seconds: timestamp(seconds)[:19].replace("T", " "),
+            "next_in_words": next_in_words,
+            "reason_in_words": reason_in_words,
+            "segment": segment,
+            "shell": shlex.quote,
+            "trace_url": self._link_to,
+        }
+        self._templates.globals["queue_url"] = queue_url
+
+    def __call__(self, name: str, status: int = 200, **values: object) -> HTMLResponse:
+        page = self._templates.get_template(f"{name}.html").render(values)
+        return HTMLResponse(page, status, _HEADERS)
+
+    def _link_to(self, ids: SpanId) -> str | None:
+        url = self._trace_url
+        return url and url.replace("{trace_id}", ids.trace).replace("{span_id}", ids.span)
+
+
+def segment(name: str) -> str:
+    return quote(name, safe="")
+
+
+def queue_url(filters: Mapping[str, object], **changes: object) -> str:
+    query = urlencode({name: value for name, value in {**filters, **changes}.items() if value})
+    return f"/?{query}" if query else "/"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in _UNITS:
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s" if seconds >= 10 else f"{max(0, round(seconds, 1)):g} s"

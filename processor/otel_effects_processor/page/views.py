@@ -1,0 +1,190 @@
+"""What each address of the page shows and does."""
+
+from collections import Counter, defaultdict
+from urllib.parse import parse_qsl
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from otel_effects.core.evidence import WRITES, ToolClass
+from otel_effects.core.health import run_health
+from otel_effects.core.timeline import timeline
+from otel_effects.core.verdict import Verdict
+from otel_effects.runtime.resolution import MAX_BY, MAX_NOTE, NotResolved, evidence_version
+from otel_effects.telemetry.metrics import OVERFLOW
+from otel_effects_processor.access import Access
+from otel_effects_processor.desk import MAX_RUN, Case, Decision, Desk, Query
+from otel_effects_processor.page.render import Renderer, segment
+from otel_effects_processor.page.session import Sessions, is_cross_site
+from otel_effects_processor.urgency import place_in_queue
+from otel_effects_processor.web import parse, small_body
+
+_ROWS = "50"
+_FILTERS = "state", "verdict", "service", "tool", "class", "run_id"
+
+
+class Pages:
+    def __init__(self, desk: Desk, access: Access, trace_url: str | None) -> None:
+        self._desk = desk
+        self._access = access
+        self._sessions = Sessions(access, desk.books.clock)
+        self._render = Renderer(trace_url)
+        self.routes: list[BaseRoute] = [
+            Route("/", self._queue),
+            Route("/operations/{id:path}", self._operation),
+            Route("/operations/{id:path}", self._resolve, methods=["POST"]),
+            Route("/runs/{id:path}", self._run),
+            Route("/sign-in", self._sign_in, methods=["POST"]),
+            Route("/sign-out", self._sign_out, methods=["POST"]),
+            Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+        ]
+
+    def problem(self, request: Request, error: HTTPException) -> Response:
+        if error.status_code == 401:
+            back = request.scope["raw_path"].decode("latin-1") + f"?{request.url.query}".rstrip("?")
+            return self._page(request, "sign_in", 401, back=back, wrong=False)
+        return self._page(request, "problem", error.status_code, message=error.detail)
+
+    def _queue(self, request: Request) -> Response:
+        self._authorise(request)
+        given = dict(request.query_params)
+        for name in ("service", "tool"):  # A dashboard's link may name what no operation is called.
+            if given.get(name) == OVERFLOW:
+                del given[name]
+        cases, cursor = self._desk.search(parse(Query, {"order": "urgent", "limit": _ROWS} | given))
+        filters = {name: given.get(name, "") for name in _FILTERS}
+        census = self._desk.census()
+        counts: Counter[str] = Counter()
+        narrowing = {name: value for name, value in filters.items() if value and name != "state"}
+        for labels, count in census:
+            if narrowing.items() <= labels.items():
+                counts[labels["state"]] += count
+        choices = {"verdict": list(Verdict), "class": [*sorted(WRITES), ToolClass.UNKNOWN]}
+        known = {
+            name: sorted({labels[name] for labels, _ in census} - {OVERFLOW, ""})
+            for name in ("service", "tool")
+        }
+        # The counts come from the metrics, which know no runs, nor the names past their limit.
+        countable = not filters["run_id"] and all(filters[n] in ("", *known[n]) for n in known)
+        return self._page(
+            request,
+            "queue",
+            cases=cases,
+            cursor=cursor,
+            filters=filters,
+            counts=counts if countable else None,
+            choices=choices,
+            known=known,
+        )
+
+    def _operation(self, request: Request) -> Response:
+        self._authorise(request)
+        return self._case_page(request, self._case(request))
+
+    def _case_page(
+        self,
+        request: Request,
+        case: Case,
+        status: int = 200,
+        objection: str | None = None,
+        typed: dict[str, str] | None = None,
+    ) -> Response:
+        history = case.assessment.history
+        return self._page(
+            request,
+            "operation",
+            status,
+            case=case,
+            entries=timeline(history),
+            version=evidence_version(history),
+            objection=objection,
+            typed=typed or {},
+            can_resolve=self._access.operator_token is not None,
+            limits={"by": MAX_BY, "note": MAX_NOTE},
+        )
+
+    async def _resolve(self, request: Request) -> Response:
+        return await run_in_threadpool(self._rule, request, await _form(request))
+
+    def _rule(self, request: Request, form: dict[str, str]) -> Response:
+        token, form_key = form.pop("token", "").strip(), form.pop("form_key", "")
+        if not self._sessions.may_resolve(request, token, form_key):
+            self._authorise(request)
+            objection = "resolving takes the operator token"
+            return self._case_page(request, self._case(request), 403, objection, form)
+        case, decision = self._case(request), parse(Decision, form)
+        if decision.version is None:
+            raise HTTPException(400, "version: the form must say which evidence it was drawn from")
+        try:
+            self._desk.resolve(case.record.subject.id, decision)
+        except NotResolved as error:
+            form.pop("resolution")  # The choice is to be made again; the typing is kept.
+            return self._case_page(request, self._case(request), 409, str(error), form)
+        response = RedirectResponse(f"/operations/{segment(case.record.subject.id)}", 303)
+        if self._access.is_operator(token):
+            self._sessions.begin(request, response)
+        return response
+
+    def _run(self, request: Request) -> Response:
+        self._authorise(request)
+        cases = self._desk.run(run_id := request.path_params["id"])
+        if not cases:
+            raise HTTPException(404, "there is no such run")
+        # Two services, or two tenants, may use one id for runs that have nothing in common.
+        parts: defaultdict[tuple[str, str], list[Case]] = defaultdict(list)
+        for case in sorted(cases[:MAX_RUN], key=lambda case: place_in_queue(case.assessment)):
+            parts[case.record.subject.service, case.record.tenant or ""].append(case)
+        whole = len(cases) <= MAX_RUN
+        shown = [(*key, _health(part, whole=whole), part) for key, part in parts.items()]
+        return self._page(request, "run", run_id=run_id, parts=shown, whole=whole, limit=MAX_RUN)
+
+    async def _sign_in(self, request: Request) -> Response:
+        form = await _form(request)
+        back = form.get("back", "")
+        if not back.startswith(("/?", "/operations/", "/runs/")):  # Never to another site.
+            back = "/"
+        if not self._access.is_operator(form.get("token", "").strip()):
+            return self._page(request, "sign_in", 401, back=back, wrong=True)
+        response = RedirectResponse(back, 303)
+        self._sessions.begin(request, response)
+        return response
+
+    async def _sign_out(self, request: Request) -> Response:
+        await _form(request)
+        response = RedirectResponse("/", 303)
+        self._sessions.end(response)
+        return response
+
+    def _authorise(self, request: Request) -> None:
+        if not self._sessions.may_read(request):
+            raise HTTPException(401)
+
+    def _case(self, request: Request) -> Case:
+        if (case := self._desk.case(request.path_params["id"])) is None:
+            raise HTTPException(404, "there is no such operation")
+        return case
+
+    def _page(self, request: Request, name: str, status: int = 200, **values: object) -> Response:
+        form_key = self._sessions.form_key(request)
+        return self._render(name, status, now=self._desk.books.clock(), form_key=form_key, **values)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    if is_cross_site(request):
+        raise HTTPException(403, "that request came from another site, and was ignored")
+    return dict(parse_qsl((await small_body(request)).decode(errors="replace")))
+
+
+def _health(cases: list[Case], *, whole: bool) -> str | None:
+    """None if the run has no declared write, so that there is nothing to vouch for."""
+    writes = [
+        (case.record.subject.tool, case.assessment)
+        for case in cases
+        if case.record.subject.tool_class in WRITES
+    ]
+    health = run_health(writes) if writes else None
+    return "unverified" if health == "healthy" and not whole else health
