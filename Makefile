@@ -5,12 +5,13 @@ READY := .venv/.ready
 CREWAI := .venv-crewai
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: demo test lint format lock
+.PHONY: demo test lint format dashboards lock
 
 demo: $(READY)
 	$(BIN)/otel-effects demo
 
 test: .venv/.ready-to-test $(CREWAI)/.ready
+	$(BIN)/python -m tests.support.collector
 	$(BIN)/pytest
 	$(CREWAI)/bin/pytest tests/frameworks_crewai
 
@@ -23,6 +24,9 @@ lint: .venv/.ready-to-test
 format: .venv/.ready-to-test
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+dashboards: .venv/.ready-to-test
+	$(BIN)/python -m dashboards
 
 # Needs uv. The files hold names and versions only, so they work with any package index.
 lock:

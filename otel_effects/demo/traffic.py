@@ -53,12 +53,12 @@ def traffic(
 
 def serve_until_stopped(folder: Path, http: str, say: Callable[[str], None]) -> None:
     store_url, token = f"sqlite:///{folder / 'store.db'}", secrets.token_urlsafe(12)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         _processor(store_url, http, token, say) as url,
         traffic(folder, store_url, [url]) as flowing,
     ):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         say(f"operator page: {url}/")
         say(f"operator token, to resolve: {token}")
         say(f"for Prometheus to scrape: {url}/metrics")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from otel_effects.core.evidence import Attempt
 from otel_effects.store.base import Store
 from otel_effects.store.observed import Observed, combine
 from otel_effects.store.record import Record
@@ -38,11 +39,16 @@ def as_one(record: Record | None, observed: Observed | None) -> Record:
 
 
 def by_ids(session: Session, operation_ids: list[str]) -> dict[str, tuple[Record, bool]]:
-    """Each that exists, and whether the ledger has it."""
+    """Each that exists, and whether its agent keeps its ledger here."""
     if not operation_ids:
         return {}
     rows = _rows(session, f"id IN ({marks(operation_ids)})", operation_ids)
-    return {row[1]: (_record(row), row[2] is not None) for row in rows}
+    found = {}
+    for row in rows:
+        record, observed = _parts(row)
+        called_here = record is not None and any(isinstance(r, Attempt) for r in record.evidence)
+        found[row[1]] = as_one(record, observed), called_here
+    return found
 
 
 def starting_with(session: Session, prefix: str, limit: int) -> list[Record]:
@@ -81,8 +87,12 @@ def _rows(session: Session, condition: str, parameters: list[Any], tail: str = "
 
 
 def _record(row: Any) -> Record:
+    return as_one(*_parts(row))
+
+
+def _parts(row: Any) -> tuple[Record | None, Observed | None]:
     _, operation_id, recorded, observed = row
-    return as_one(
+    return (
         decode(Record, operation_id, recorded) if recorded else None,
         decode(Observed, operation_id, observed) if observed else None,
     )

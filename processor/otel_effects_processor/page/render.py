@@ -64,4 +64,6 @@ def duration(seconds: float) -> str:
     for size, unit in _UNITS:
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
-    return f"{max(0, seconds):.0f} s" if seconds >= 10 else f"{max(0, round(seconds, 1)):g} s"
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{max(0, round(seconds, 1 if seconds < 10 else 0)):g} s"
