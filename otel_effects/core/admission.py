@@ -22,6 +22,11 @@ class Refusal(StrEnum):
     INVALID_ARGUMENTS = "invalid_arguments"
     LEDGER_UNAVAILABLE = "ledger_unavailable"
     MISCONFIGURED = "misconfigured"
+    # These come from a tool's limits and a principal's mandate, or from a provider's own.
+    SCOPE_DENIED = "scope_denied"
+    RATE_LIMITED = "rate_limited"
+    BUDGET_EXHAUSTED = "budget_exhausted"
+    VERB_RETIRED = "verb_retired"
 
 
 def refusal_for(call: Attempt, so_far: Assessment) -> Refusal | None:
