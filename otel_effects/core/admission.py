@@ -27,6 +27,7 @@ class Refusal(StrEnum):
     RATE_LIMITED = "rate_limited"
     BUDGET_EXHAUSTED = "budget_exhausted"
     VERB_RETIRED = "verb_retired"
+    TOOL_FAILED = "tool_failed"
 
 
 def refusal_for(call: Attempt, so_far: Assessment) -> Refusal | None:

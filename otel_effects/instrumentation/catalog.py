@@ -10,9 +10,12 @@ from opentelemetry import baggage
 
 from otel_effects.core.admission import Refusal
 from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.runtime.chain import Invocation
 from otel_effects.runtime.config import Config, ConfigError
 from otel_effects.runtime.contract import suggestion, undeclared
 from otel_effects.runtime.errors import ContractError, Refused
+from otel_effects.runtime.policy.gate import Gate
+from otel_effects.runtime.policy.mandates import Principal
 from otel_effects.runtime.references import import_reference
 from otel_effects.runtime.refusals import CHECK_OPERATION
 from otel_effects.runtime.runs import name_text
@@ -40,11 +43,12 @@ class Catalog:
                 self._whole(name)
             except ConfigError as error:
                 problems.append(error)
-        if self.config.tenant and self.config.tenant[0] == "fn":
-            try:
-                import_reference(self.config.tenant[1])
-            except ContractError as error:
-                problems.append(self.config.error(f"tenant.fn: {error}"))
+        for key, source in (("tenant", self.config.tenant), ("principal", self.config.principal)):
+            if isinstance(source, tuple) and source[0] == "fn":
+                try:
+                    import_reference(source[1])
+                except ContractError as error:
+                    problems.append(self.config.error(f"{key}.fn: {error}"))
         return problems
 
     def tool(self, name: str, *, read_only: bool) -> Tool:
@@ -74,18 +78,49 @@ class Catalog:
         if self.config.tenant is None:
             return None
         with contained("reading the tenant"):
-            found = self._read_tenant(call, *self.config.tenant)
+            found = self._read("tenant", call, *self.config.tenant)
             return None if found is None else name_text("tenant", found)
         return None
 
-    def _read_tenant(self, call: ToolCall, source: str, name: str) -> object:
+    def gate(self, call: ToolCall, enclosing: Invocation | None) -> Gate | None:
+        """None for a call that the config puts no limit or mandate on."""
+        policy = self.config.policy
+        if not (policy.mandates or call.name in policy.limits or call.name in policy.retired):
+            return None
+        gate = Gate(policy=policy, principal=self._principal(call), verb=call.name)
+        if enclosing and enclosing.passed_gate:
+            outer, arguments = enclosing.passed_gate
+            gate.principal = outer.principal or gate.principal
+            same_tool = f"_{outer.verb}".endswith(f"_{call.name}")
+            if outer.policy is not policy:
+                gate.authorised = True  # A surface's verb is calling, and not a model.
+            elif same_tool and all(call.arguments.get(k) == v for k, v in arguments.items()):
+                gate.authorised, gate.counted = True, outer.verb == call.name
+        if policy.mandates and not gate.authorised and gate.principal is None:
+            warn_once(f"{self.config.path}: principal: a call came with none, and is refused")
+        return gate
+
+    def _principal(self, call: ToolCall) -> Principal | None:
+        source = self.config.principal
+        if not isinstance(source, tuple):
+            return source
+        with contained("reading the principal"):
+            found = self._read("principal", call, *source)
+            if isinstance(found, str):
+                return Principal(found, role=found)
+            if found is None or isinstance(found, Principal):
+                return found
+            return Principal(**found)  # type: ignore[arg-type]
+        return None
+
+    def _read(self, key: str, call: ToolCall, source: str, name: str) -> object:
         if source == "baggage":
             return baggage.get_baggage(name)
         if source == "fn":
             try:
                 function: Any = import_reference(name)
             except ContractError as error:
-                warn_once(str(self.config.error(f"tenant.fn: {error}")), logging.ERROR)
+                warn_once(str(self.config.error(f"{key}.fn: {error}")), logging.ERROR)
                 return None
             return function(call)
         holder = call.arguments if source == "argument" else call.context

@@ -20,6 +20,7 @@ from otel_effects.telemetry.contain import warn_once
 from otel_effects.telemetry.span_processor import VerdictSpanProcessor
 
 _BAD_CONFIG = 2
+_ALWAYS_ENFORCED = "mandates", "retired", "rate", "paging"
 
 
 class EffectsInstrumentor(BaseInstrumentor):
@@ -113,6 +114,9 @@ def _may_mean_to_enforce(path: Path) -> bool:
     settings = re.sub(r"(?m)(^|\s)#.*", "", text) + " " + os.environ.get("OTEL_EFFECTS_MODE", "")
     modes = re.findall(r"mode\W+(\w+)", settings.lower())
     words = set(re.findall("[a-z]+", settings.lower()))
+    keys = set(re.findall(r"([a-z]+)\W? ?:", settings.lower()))
     return bool(
-        set(modes) - {"observe"} or difflib.get_close_matches("enforce", words, cutoff=0.75)
+        set(modes) - {"observe"}
+        or difflib.get_close_matches("enforce", words, cutoff=0.75)
+        or any(difflib.get_close_matches(key, keys, cutoff=0.75) for key in _ALWAYS_ENFORCED)
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 from opentelemetry import trace
@@ -12,19 +13,21 @@ from otel_effects.core.admission import Refusal
 from otel_effects.core.evidence import Transport
 from otel_effects.core.identity import derived_id
 from otel_effects.instrumentation import catalog, tap
+from otel_effects.instrumentation.failures import explain
 from otel_effects.instrumentation.tool_call import DetailedCall, Failure, RefusedMidway, ToolCall
 from otel_effects.instrumentation.visitor import visit
-from otel_effects.runtime import refusals
-from otel_effects.runtime.call import ACTIVE, Call, Layer, begin, begin_async
-from otel_effects.runtime.chain import INVOCATION, Chain, Invocation
-from otel_effects.runtime.engine import current_engine
+from otel_effects.runtime.call import ACTIVE, Call, Layer, begin, begin_async, turn_away
+from otel_effects.runtime.chain import INVOCATION, Chain, Invocation, Passed
 from otel_effects.runtime.errors import Refused
-from otel_effects.runtime.exceptions import causes, is_silence, pauses
+from otel_effects.runtime.exceptions import causes, pauses
 from otel_effects.runtime.operation import CURRENT
-from otel_effects.runtime.request import Setting
+from otel_effects.runtime.policy.gate import Gate
+from otel_effects.runtime.request import CURRENT_RUN, Setting
 from otel_effects.runtime.runs import name_text
 from otel_effects.runtime.signature import Binder
+from otel_effects.runtime.threads import off_loop
 from otel_effects.runtime.tool import MARK, Tool
+from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.attempt_span import is_tool_span, mark_as_part
 from otel_effects.telemetry.contain import contained, warn_once
 
@@ -38,12 +41,14 @@ class Interception:
             call = DetailedCall(**{field.name: getattr(call, field.name) for field in fields(call)})
         if call.serves and _is_being_served(call.name):
             call = replace(call, serves=False)
+        enclosing = None if call.serves else INVOCATION.get()
         self.result: Any = None
         self._call = call
         self._layer = Layer(call.framework, call.function)
         self._catalog = catalog.current
-        self._tool = self._catalog.tool(call.name, read_only=call.read_only)
-        decorated = self._decorated()
+        self._tool = call.tool or self._catalog.tool(call.name, read_only=call.read_only)
+        self._gate = call.gate or self._catalog.gate(call, enclosing)
+        decorated = call.tool or self._decorated()
         self._tool = decorated or self._tool
 
         self._host = None
@@ -52,8 +57,10 @@ class Interception:
             self._host = span if call.span or is_tool_span(span, call.name) else None
         self._chain = Chain(self._host)
         self._invocation = Invocation(
-            tool=self._tool, setting=self._setting(), chain=self._chain, serves=call.serves
+            tool=self._tool, setting=self._setting(enclosing), chain=self._chain, serves=call.serves
         )
+        if self._gate:
+            self._invocation.passed_gate = Passed(self._gate, call.arguments)
         # A client has recorded this call, and we know no more about the tool than it does.
         self._visiting = bool(self._invocation.setting.upstream) and not self._tool.declared
         self._begins = not decorated and not self._visiting
@@ -89,18 +96,42 @@ class Interception:
         refusal, chain = self._refusal, self._invocation.chain
         if refusal._stopped and not chain.was_stopped and refusal.error != Refusal.MISCONFIGURED:
             refusal = RefusedMidway(**refusal.to_dict())
+            refusal.__cause__ = self._refusal.__cause__
         chain.refusal = refusal
         return self._call.refuse(refusal)
 
+    def debts(self) -> Callable[[], object] | None:
+        """Once the call has ended: what is to be written to the store before it is answered."""
+        last = self._invocation.chain.last
+        pause = last.pushback.retry_after if last and last.pushback else None
+        return self._gate.debts(self.result, pause) if self._gate else None
+
     def proceed(self) -> Any:
+        if self._gate and (refusal := self._refusal_at(self._gate)):
+            turn_away(self._tool, self._values({}), self._layer, refusal)
         if self._begins_in_hook:
             return self._run(self._values({}), self._call.proceed)
         return self._call.proceed({})
 
     async def proceed_async(self) -> Any:
+        if self._gate and (refusal := await off_loop(partial(self._refusal_at, self._gate))):
+            turn_away(self._tool, self._values({}), self._layer, refusal)
         if self._begins_in_hook:
             return await self._run_async(self._values({}), self._call.proceed)
         return await self._call.proceed({})
+
+    def _refusal_at(self, gate: Gate) -> Refused | None:
+        run, setting = CURRENT_RUN.get(), self._invocation.setting
+        try:
+            gate.enter(
+                self._values({}),
+                (self._call.schema or {}).get("properties") or (),
+                run_id=run.id if run else setting.conversation_id,
+                tenant=(run and run.tenant) or setting.tenant,
+            )
+        except Refused as refusal:
+            return refusal
+        return None
 
     def takes(self, tap: Callable[..., Any]) -> bool:
         return tap is self._tap
@@ -184,15 +215,16 @@ class Interception:
             return failure.refusal if self._returns_anothers_result else None
         if chain.refusal:
             return chain.refusal
-        last = chain.last
-        if not (outermost and failed and last and last.request.tool.contract.enforced):
+        if not (failed and chain.last):
             return None
-        silent = last.attempt.transport in (Transport.PENDING, Transport.NO_RESPONSE)
-        too_late = last.attempt.transport is Transport.OK and error and is_silence(error)
-        if not silent and not too_late:
-            return None
-        now = current_engine().clock()
-        return refusals.unanswered(last.request, last.operation.id, last.assessment(), now)
+        limited = self._gate is not None and self._gate.limits is not None
+        return explain(
+            chain.last,
+            error,
+            silence=outermost and chain.last.request.tool.contract.enforced,
+            pushback=limited,
+            anything=self._call.explains_failures,
+        )
 
     def _decorated(self) -> Tool | None:
         """The function's own `@effect`, unless the config asks for more than that does."""
@@ -205,8 +237,8 @@ class Interception:
             )
         return own
 
-    def _setting(self) -> Setting:
-        call, enclosing = self._call, None if self._call.serves else INVOCATION.get()
+    def _setting(self, enclosing: Invocation | None) -> Setting:
+        call, principal = self._call, self._gate and self._gate.principal
         outer = enclosing.setting if enclosing else Setting()
         if enclosing and f"_{enclosing.tool.contract.name}".endswith(f"_{call.name}"):
             enclosing.forwarded = True
@@ -215,7 +247,13 @@ class Interception:
         upstream = call.upstream or outer.upstream
         conversation = call.conversation_id or (upstream and upstream.run_id)
         call_id = call.call_id or (upstream and upstream.call_id) or outer.call_id
-        tenant = outer.tenant or self._catalog.tenant(call)
+        tenant = (principal and principal.tenant) or outer.tenant or self._catalog.tenant(call)
+        notes = dict(call.notes)
+        if principal:
+            notes[names.PRINCIPAL] = principal.id
+        paging = self._gate and self._gate.limits and self._gate.limits.paging
+        if paging and call.arguments.get(paging.cursor_argument):
+            notes[names.PAGED] = True
         return Setting(
             conversation_id=_name(conversation) if conversation else outer.conversation_id,
             tenant=tenant,
@@ -223,6 +261,7 @@ class Interception:
             agent_tools=outer.agent_tools.union(call.agent_tools),
             call_id=_name(call_id) if call_id else None,
             upstream=upstream,
+            notes=notes,
         )
 
     def _bound(self, binder: Binder, args: Any, kwargs: Any) -> Mapping[str, Any]:

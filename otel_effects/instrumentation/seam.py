@@ -7,6 +7,7 @@ from typing import Any
 from otel_effects.instrumentation.interception import Interception
 from otel_effects.instrumentation.tool_call import ToolCall
 from otel_effects.runtime.errors import Refused
+from otel_effects.runtime.threads import off_loop
 from otel_effects.telemetry.contain import warn_once
 
 # Given wrapt's (wrapped, instance, args, kwargs), describes the call, or gives None to pass it on.
@@ -21,6 +22,8 @@ def intercept(call: ToolCall) -> Any:
         return call.refuse(refusal)
     with interception:
         interception.result = interception.proceed()
+    if write := interception.debts():
+        write()
     return interception.answer()
 
 
@@ -32,6 +35,8 @@ async def intercept_async(call: ToolCall) -> Any:
         return call.refuse(refusal)
     with interception:
         interception.result = await interception.proceed_async()
+    if write := interception.debts():
+        await off_loop(write)
     return interception.answer()
 
 

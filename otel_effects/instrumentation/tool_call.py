@@ -1,14 +1,17 @@
 """How an adapter describes a call."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opentelemetry.trace import Span
 
 from otel_effects.core.evidence import Transport
 from otel_effects.runtime.errors import Refused
+from otel_effects.runtime.policy.gate import Gate
+from otel_effects.runtime.tool import Tool
 from otel_effects.runtime.upstream import Upstream
+from otel_effects.telemetry.encode import Attributes
 
 
 @dataclass(slots=True, kw_only=True)
@@ -65,3 +68,8 @@ class DetailedCall(ToolCall):
     abandoned: Callable[[], bool] = lambda: False  # The caller no longer waits for the result.
     serves: bool = False  # The call came in over the wire, so nothing here encloses it.
     upstream: Upstream | None = None
+    # A surface brings its own declarations, in place of the config's.
+    tool: Tool | None = None
+    gate: Gate | None = None
+    explains_failures: bool = False  # Any exception is answered in the shape of a refusal.
+    notes: Attributes = field(default_factory=dict)

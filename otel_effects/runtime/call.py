@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from opentelemetry import context
 
@@ -17,10 +17,12 @@ from otel_effects.core.evidence import ToolClass, Transport
 from otel_effects.runtime.chain import INVOCATION, Chain, Invocation
 from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.engine import Engine, current_engine
+from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.exceptions import transport_of
 from otel_effects.runtime.guard import Admission
 from otel_effects.runtime.operation import CURRENT
 from otel_effects.runtime.probe import ref_text
+from otel_effects.runtime.pushback import pushback_of
 from otel_effects.runtime.request import Request, Setting, prepare
 from otel_effects.runtime.threads import running_loop, spawn
 from otel_effects.runtime.tool import Tool
@@ -96,6 +98,9 @@ class Call:
             CURRENT.reset(operation)
             ACTIVE.reset(active)
         if error is not None:
+            if self.dispatch and isinstance(error, Exception):
+                with contained("reading an exception"):
+                    self.dispatch.pushback = pushback_of(error, self.engine.clock())
             self._finish(transport_of(error, self.tool.contract.rejects), type(error).__qualname__)
 
     def _give_up(self) -> None:
@@ -131,7 +136,8 @@ class Call:
             self.engine.emitter,
             contract.name,
             admission.attempt.start,
-            is_write=contract.tool_class is not ToolClass.READ,
+            # A refusal is rare and telling, so it is not left to the sampler either.
+            is_write=contract.tool_class is not ToolClass.READ or admission.refusal is not None,
             host=self.chain.take_host(),
         )
         self.dispatch = Dispatch(self.engine, self.request, admission, span)
@@ -196,6 +202,19 @@ async def begin_async(tool: Tool, values: Mapping[str, object], layer: Layer | s
         assert isinstance(outcome, Admission)
         call._admitted(outcome)
     return call._unless_refused()
+
+
+def turn_away(tool: Tool, values: Mapping[str, object], layer: Layer, refusal: Refused) -> NoReturn:
+    """Record that a call was stopped before it came to the guard, and raise the refusal."""
+    call = _place(tool, values, layer)
+    if call.dispatch is None:
+        with contained("starting the background threads"):
+            call.engine.start()
+        call._admitted(call.engine.guard.turn_away(call.request, refusal))
+    else:  # An outer layer has written a receipt.
+        call.dispatch.refusal = refusal
+    call._finish(Transport.BLOCKED, refusal.error)
+    raise refusal
 
 
 async def _decide_off_loop(call: Call, *, probed: bool) -> Admission | str:

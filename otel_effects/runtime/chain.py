@@ -4,12 +4,14 @@ import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opentelemetry.trace import Span
 
 from otel_effects.core.evidence import LIVE, Transport
 from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.errors import Refused
+from otel_effects.runtime.policy.gate import Gate
 from otel_effects.runtime.request import Setting
 from otel_effects.runtime.tool import Tool
 
@@ -68,6 +70,11 @@ class Chain:
                 dispatch.leave()
 
 
+class Passed(NamedTuple):
+    gate: Gate
+    arguments: Mapping[str, object]
+
+
 @dataclass(slots=True, kw_only=True)
 class Invocation:
     """A framework's call of a tool, as the code inside its hook sees it."""
@@ -77,6 +84,7 @@ class Invocation:
     chain: Chain  # Replaced if the call turns out to be part of an enclosing one.
     values: Mapping[str, object] | None = None  # The arguments with which its attempt began.
     serves: bool = False
+    passed_gate: Passed | None = None
     forwarded: bool = False  # Another layer inside it has seen this call.
 
     @property

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from otel_effects.runtime.contract import Contract, Mode, declare, suggestion
+from otel_effects.runtime.contract import OPTIONS, Contract, Mode, declare, suggestion
 from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.policy import settings as policy_settings
+from otel_effects.runtime.policy.mandates import Policy
 from otel_effects.runtime.probe import Probe
 from otel_effects.runtime.references import check_reference, import_reference
 
 MAX_BYTES = 1024 * 1024
-_SECTIONS = ["tools", "tenant", "verdicts"]
+_SECTIONS = ["tools", "tenant", "verdicts", *policy_settings.SECTIONS]
 _TENANT_SOURCES = ["argument", "context", "baggage", "fn"]
 _PROBE_KEYS = ["fn", "authority", "lag", "timeout"]
 _CODE_OPTIONS = ("probe", "outcome", "ref", "rejects")
@@ -32,6 +34,8 @@ class Config:
     tenant: tuple[str, str] | None = None  # The kind of source, and the name in it.
     verdicts: bool = False
     _options: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy, kw_only=True)
+    principal: policy_settings.PrincipalSource = field(default=None, kw_only=True)
 
     def whole_contract(self, name: str) -> Contract:
         """With the code that it names imported. Raises `ConfigError`."""
@@ -57,7 +61,11 @@ def read_config(path: Path) -> Config:
             raise ContractError("verdicts: must be true or false")
         options = {str(name): entry for name, entry in tools.items()}
         contracts = {name: _contract(name, entry) for name, entry in options.items()}
-        return Config(path, contracts, _tenant(document.get("tenant")), verdicts, options)
+        tenant = _tenant(document.get("tenant"))
+        policy, principal = policy_settings.read_policy(document)
+        return Config(
+            path, contracts, tenant, verdicts, options, policy=policy, principal=principal
+        )
     except ContractError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -75,7 +83,9 @@ def _contract(name: str, options: object) -> Contract:
 
 
 def _declare(name: str, options: Mapping[str, Any]) -> Contract:
-    return declare({"name": name, **options}, Mode.OBSERVE)
+    _check_keys(options, [*OPTIONS, *policy_settings.TOOL_OPTIONS], "", noun="option")
+    own = {key: value for key, value in options.items() if key not in policy_settings.TOOL_OPTIONS}
+    return declare({"name": name, **own}, Mode.OBSERVE)
 
 
 def _code(options: Mapping[str, Any], resolve: _Resolver) -> dict[str, object]:
@@ -118,13 +128,13 @@ def _tenant(source: Any) -> tuple[str, str] | None:
     return kind, name
 
 
-def _check_keys(mapping: object, known: list[str], prefix: str) -> None:
+def _check_keys(mapping: object, known: list[str], prefix: str, noun: str = "key") -> None:
     if not isinstance(mapping, Mapping):
         where = f"{prefix[:-1]}: " if prefix else ""
         raise ContractError(f"{where}must be a mapping with keys from {', '.join(known)}")
     for key in mapping:
         if key not in known:
-            raise ContractError(f"{prefix}{key}: no such key; {suggestion(key, known)}")
+            raise ContractError(f"{prefix}{key}: no such {noun}; {suggestion(key, known)}")
 
 
 def _load(path: Path) -> Any:

@@ -14,11 +14,15 @@ from otel_effects.runtime.engine import Engine
 from otel_effects.runtime.guard import Admission
 from otel_effects.runtime.ledger import Ended
 from otel_effects.runtime.operation import Operation
+from otel_effects.runtime.pushback import Pushback
+from otel_effects.runtime.refusals import may_repeat
 from otel_effects.runtime.request import Request
 from otel_effects.runtime.threads import running_loop
 from otel_effects.runtime.upstream import Upstream
+from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.attempt_span import AttemptSpan
 from otel_effects.telemetry.contain import contained
+from otel_effects.telemetry.encode import Attributes
 
 
 class Dispatch:
@@ -30,6 +34,7 @@ class Dispatch:
         self.request = request
         self.span = span
         self.refusal = admission.refusal
+        self.pushback: Pushback | None = None
         self.attempt = admission.attempt
         self.operation = Operation(
             replace(admission.record, kept=request.kept),
@@ -120,12 +125,22 @@ class Dispatch:
         if attempt.tool_class is not ToolClass.READ and not self._admission.refusal:
             with contained("recording the end of a call"):
                 self._record(attempt, delivered and attempt.transport is Transport.OK)
-                retryable = self.assessment().retryable
+                retryable = may_repeat(self.request, self.assessment(), self.pushback)
+        elif self.pushback:
+            retryable = may_repeat(self.request, self.assessment(), self.pushback)
         if self.refusal:
             retryable = self.refusal.retryable
-        self.span.end(subject, attempt, retryable=retryable)
+        self.span.end(subject, attempt, self._notes() | {names.RETRYABLE: retryable})
         if attempt.terms.probed:
             self._engine.wake()
+
+    def _notes(self) -> Attributes:
+        notes = dict(self.request.notes)
+        if self.pushback:
+            notes[names.REFUSAL] = self.pushback.code.value
+        if (told := self.refusal or self.pushback) and isinstance(told.retry_after, int):
+            notes[names.RETRY_AFTER] = told.retry_after
+        return notes
 
     def _record(self, attempt: Attempt, received: bool) -> None:
         engine, admission = self._engine, self._admission

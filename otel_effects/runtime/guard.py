@@ -4,14 +4,14 @@ import secrets
 from dataclasses import dataclass, replace
 
 from otel_effects.core.admission import (
-    Refusal,
     next_key,
     next_number,
     refusal_for,
 )
 from otel_effects.core.advice import Assessment, assess
-from otel_effects.core.evidence import Attempt, ToolClass, Transport
+from otel_effects.core.evidence import WRITES, Attempt, ToolClass, Transport
 from otel_effects.core.history import History
+from otel_effects.core.identity import derived_id
 from otel_effects.runtime import refusals
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.fallback import Fallback
@@ -60,7 +60,7 @@ class Guard:
             return self.unrecorded(request)
         if request.problem:
             if contract.enforced:
-                return self._refuse_unrecorded(request, Refusal.INVALID_ARGUMENTS)
+                return self._refuse_unrecorded(request)
             warn_once(f"{contract.name}: retries cannot be recognised. {request.problem}")
         try:
             if contract.enforced or self.observing:
@@ -68,7 +68,7 @@ class Guard:
         except Exception as error:  # noqa: BLE001  Whatever went wrong, there is no receipt.
             self.ledger_failed(error)
         if contract.enforced:
-            return self._refuse_unrecorded(request, Refusal.LEDGER_UNAVAILABLE)
+            return self._refuse_unrecorded(request)
         operation_id, number = self._fallback.next_attempt(request)
         admission = self.unrecorded(request, operation_id)
         return replace(admission, attempt=replace(admission.attempt, number=number))
@@ -86,13 +86,35 @@ class Guard:
         key = request.given_key or record.subject.id
         return Admission(record, _attempt(request, self._ledger.clock()), key)
 
-    def _refuse_unrecorded(self, request: Request, code: Refusal) -> Admission:
+    def turn_away(self, request: Request, refusal: Refused) -> Admission:
+        """For a call that was stopped at the boundary. It may name another's operation, so it is
+        recorded as one of its own, or as the MCP client's that has recorded it already."""
+        upstream = request.upstream
+        own_id = upstream.operation_id if upstream else derived_id(request.intent, "turned away")
+        admission = self.unrecorded(request, own_id)
+        admission.record.permanent, admission.record.kept = False, {}
+        if upstream:
+            admission = replace(
+                admission, attempt=replace(admission.attempt, id=upstream.evidence_id)
+            )
+        recorded = request.tool.contract.tool_class in WRITES and not upstream
+        return self._block(request, admission, refusal, recorded=recorded)
+
+    def _refuse_unrecorded(self, request: Request) -> Admission:
         admission = self.unrecorded(request)
-        word = refusals.invalid_arguments if request.problem else refusals.ledger_unavailable
-        blocked = replace(admission.attempt, transport=Transport.BLOCKED, error_type=code.value)
-        # It reaches the ledger when it can, so that the run is not taken for healthy.
-        self._ledger.defer(Ended(admission.record, blocked, request.runs))
-        refusal = word(request, admission.record.subject.id)
+        if request.problem:
+            refusal = refusals.invalid_arguments(request, admission.record.subject.id)
+        else:
+            tool = request.tool.contract.name
+            refusal = refusals.ledger_unavailable(tool, admission.record.subject.id)
+        return self._block(request, admission, refusal, recorded=True)
+
+    def _block(
+        self, request: Request, admission: Admission, refusal: Refused, *, recorded: bool
+    ) -> Admission:
+        blocked = replace(admission.attempt, transport=Transport.BLOCKED, error_type=refusal.error)
+        if recorded:  # It reaches the ledger when it can, so that the run is not taken for healthy.
+            self._ledger.defer(Ended(admission.record, blocked, request.runs))
         return replace(admission, attempt=blocked, refusal=refusal)
 
     def _transact(self, request: Request, *, probed: bool) -> Admission | str:

@@ -53,6 +53,10 @@ class Reconciler:
             self._prune()
             return min(self._review(), self._start_checks(workers))
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._working)
+
     def drain(self, timeout: float | None = None, workers: int = WORKERS) -> None:
         """Work until nothing is due or under way, or the time is up."""
         give_up = math.inf if timeout is None else time.monotonic() + timeout

@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 from otel_effects.core.admission import Refusal
-from otel_effects.core.advice import Assessment
+from otel_effects.core.advice import Assessment, Next
 from otel_effects.core.describe import reason_in_words
-from otel_effects.core.evidence import Authority, Ruling
+from otel_effects.core.evidence import Authority, Ruling, ToolClass
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.runtime.errors import Refused
+from otel_effects.runtime.pushback import Pushback
 from otel_effects.runtime.request import Request
 
 CHECK_OPERATION = "check_operation"
@@ -80,24 +81,70 @@ def unanswered(request: Request, operation_id: str, so_far: Assessment, now: flo
     return answer
 
 
+def failed(
+    request: Request, operation_id: str, so_far: Assessment, pushback: Pushback | None, now: float
+) -> Refused:
+    """What a model is told in place of a tool's exception, whose text is not for it to read."""
+    tool, reads = request.tool.contract.name, request.tool.contract.tool_class is ToolClass.READ
+    unknown = not reads and bool(so_far.history.uncleared)
+    retryable = may_repeat(request, so_far, pushback)
+    if pushback is None:
+        code = Refusal.OUTCOME_UNKNOWN if unknown else Refusal.TOOL_FAILED
+        message = f"{tool} failed." if reads or unknown else f"{tool} was turned down."
+    elif (code := pushback.code) is Refusal.RATE_LIMITED:
+        message = "The provider is limiting calls, which is temporary."
+    else:
+        message = "The provider denied access, and this is permanent until a person acts."
+
+    wait = pushback.retry_after if pushback else None
+    if unknown:
+        message += (
+            " The call may still have taken effect, so do not report it as done or as failed."
+        )
+    elif not reads:
+        message += " It had no effect."
+    if retryable:
+        message += f" The same call may be made again{f' in {wait} s' if wait else ''}."
+    else:
+        message += " Do not repeat the same call."
+    check = [CHECK_OPERATION] if unknown and CHECK_OPERATION in request.agent_tools else []
+    return _refused(
+        code,
+        None if reads else operation_id,
+        message,
+        [tool, *check] if retryable else check,
+        retryable=retryable,
+        retry_after=wait if pushback or retryable else _until_known(request, so_far, now),
+    )
+
+
+def may_repeat(request: Request, so_far: Assessment, pushback: Pushback | None) -> bool:
+    """A provider's word on when to come back never outranks what is known of the effect."""
+    if pushback and pushback.code is Refusal.SCOPE_DENIED:
+        return False
+    if request.tool.contract.tool_class is ToolClass.READ:
+        return True
+    return so_far.retryable or (pushback is not None and so_far.next is Next.FIX_REQUEST)
+
+
 def invalid_arguments(request: Request, operation_id: str) -> Refused:
     message = f"{request.problem} Nothing was sent."
     return _refused(Refusal.INVALID_ARGUMENTS, operation_id, message, [request.tool.contract.name])
 
 
-def ledger_unavailable(request: Request, operation_id: str) -> Refused:
+def ledger_unavailable(tool: str, operation_id: str | None = None) -> Refused:
     return _refused(
         Refusal.LEDGER_UNAVAILABLE,
         operation_id,
         "The call could not be recorded, so it was not sent. Try it again later.",
-        [request.tool.contract.name],
+        [tool],
         retryable=True,
         retry_after=_TRY_AGAIN_AFTER,
     )
 
 
 def _refused(
-    code: Refusal, operation_id: str, message: str, permitted: list[str], **details: Any
+    code: Refusal, operation_id: str | None, message: str, permitted: list[str], **details: Any
 ) -> Refused:
     step = next(iter(permitted), None)
     return Refused(

@@ -8,16 +8,19 @@ from dataclasses import dataclass, field
 from opentelemetry import trace
 
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import SpanId, ToolClass
+from otel_effects.core.evidence import WRITES, SpanId, ToolClass
 from otel_effects.core.identity import ID_LENGTH, intent_id
+from otel_effects.core.paging import continues_a_list
 from otel_effects.core.spelling import Json, Unspellable
 from otel_effects.runtime.arguments import Arguments, InvalidArguments
 from otel_effects.runtime.tool import Tool
 from otel_effects.runtime.upstream import Upstream
 from otel_effects.store.record import Record
 from otel_effects.store.transaction import RunKey
+from otel_effects.telemetry.attributes import PAGED
 from otel_effects.telemetry.contain import contained
 from otel_effects.telemetry.emitter import span_id
+from otel_effects.telemetry.encode import Attributes
 
 _MAX_KEY = 255
 # Stands in for the hash of a request that could not be hashed.
@@ -54,6 +57,7 @@ class Request:
     call_id: str | None = None
     upstream: Upstream | None = None
     own_hash: str | None = None
+    notes: Attributes = field(default_factory=dict)  # Further attributes for its span.
     run_is_trace: bool = False
     enclosing_runs: tuple[RunKey, ...] = ()
     problem: str | None = None  # Why the arguments name no operation.
@@ -91,6 +95,7 @@ class Setting:
     agent_tools: frozenset[str] = frozenset()
     call_id: str | None = None
     upstream: Upstream | None = None
+    notes: Attributes = field(default_factory=dict)
 
 
 def prepare(
@@ -116,6 +121,7 @@ def prepare(
         parent=parent,
         call_id=setting.call_id,
         upstream=setting.upstream,
+        notes=setting.notes,
     )
     if setting.lacks_tenant and request.tenant is None and contract.enforced:
         request.problem = "The call has no tenant, which its operation needs."
@@ -138,6 +144,8 @@ def _identify(request: Request, values: Mapping[str, object], secret: bytes | No
     contract = request.tool.contract
     arguments = Arguments(contract, values)
     request.request_hash = arguments.request_hash(secret)
+    if contract.tool_class not in WRITES and continues_a_list(values):
+        request.notes = request.notes | {PAGED: True}
     if contract.tool_class is ToolClass.READ:
         return
     identity = arguments.identity()

@@ -149,3 +149,8 @@ class _DaemonExecutor(futures.ThreadPoolExecutor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> futures.Future[Any]:
         return spawn(lambda: fn(*args, **kwargs))
+
+
+async def off_loop(work: Callable[[], _Result]) -> _Result:
+    """For work that may wait. Under another event loop than asyncio's, it is done in place."""
+    return await asyncio.to_thread(work) if running_loop() else work()

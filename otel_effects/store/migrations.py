@@ -54,6 +54,13 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             seen_at DOUBLE PRECISION NOT NULL,
             expires_at DOUBLE PRECISION NOT NULL
         )""",
+        # Calls and pages counted against limits.
+        """CREATE TABLE effect_usage (
+            id TEXT PRIMARY KEY,
+            amount BIGINT NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL
+        )""",
+        "CREATE INDEX effect_usage_expires ON effect_usage (expires_at)",
         # The rest is the processor's. It is kept apart, so that no span can change the ledger.
         # An operation with no `urgency` is not listed: nothing about it could be read.
         """CREATE TABLE effect_observed (

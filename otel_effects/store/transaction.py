@@ -106,7 +106,9 @@ class Transaction(Session):
         )
 
     def prune(self, now: float, limit: int) -> int:
-        return self.expire("effect_operations", "prune_at", now, limit)
+        """Returns `limit` if there may be more to prune."""
+        operations = self.expire("effect_operations", "prune_at", now, limit)
+        return max(operations, self.expire("effect_usage", "expires_at", now, limit))
 
     def renew_writer(self, writer: str, service: str, now: float, lease: float) -> None:
         self.execute(

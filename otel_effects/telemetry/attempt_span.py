@@ -8,7 +8,7 @@ from otel_effects.core.evidence import Attempt, SpanId, Transport
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.contain import contained
 from otel_effects.telemetry.emitter import NOT_FAILURES, TOOL_CALL, Emitter, span_id
-from otel_effects.telemetry.encode import evidence_attributes
+from otel_effects.telemetry.encode import Attributes, evidence_attributes
 from otel_effects.telemetry.span_data import nanoseconds
 
 # Our attributes, and as many again for those that the span's owner has yet to add.
@@ -91,16 +91,15 @@ class AttemptSpan:
     def leave(self, subject: Subject, receipt: Attempt) -> None:
         """The caller has gone, and its span is about to end, while the body runs on."""
         if self._hosted:
-            self.end(subject, receipt, retryable=False)
+            self.end(subject, receipt, {names.RETRYABLE: False})
 
-    def end(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
+    def end(self, subject: Subject, attempt: Attempt, notes: Attributes) -> None:
         with contained("ending a span"):
             if self._hosted:
-                self._tag_host(subject, attempt, retryable=retryable)
+                self._tag_host(subject, attempt, notes)
                 return
             if self._span.is_recording():
-                self._span.set_attributes(evidence_attributes(subject, attempt))
-                self._span.set_attribute(names.RETRYABLE, retryable)
+                self._span.set_attributes(evidence_attributes(subject, attempt) | notes)
                 if attempt.transport not in NOT_FAILURES:
                     self._span.set_status(StatusCode.ERROR)
             self._span.end(nanoseconds(attempt.end))
@@ -112,13 +111,13 @@ class AttemptSpan:
             if not self._hosted:
                 self._span.end(nanoseconds(attempt.end))
 
-    def _tag_host(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
+    def _tag_host(self, subject: Subject, attempt: Attempt, notes: Attributes) -> None:
         host, self._span = self._span, trace.INVALID_SPAN
         if host.is_recording():
             attributes = evidence_attributes(subject, attempt)
             attributes.pop(names.ERROR_TYPE, None)  # That one is the owner's.
             # The host began before the guard's probe, so by its own times a retry would look blind.
             timing = {names.START: attempt.start, names.END: attempt.end}
-            host.set_attributes({**attributes, **timing, names.RETRYABLE: retryable})
+            host.set_attributes({**attributes, **timing, **notes})
         elif attempt.transport is not Transport.PENDING:
             self._emitter.evidence(subject, attempt)

@@ -22,17 +22,7 @@ from otel_effects.store.sqlite import SqliteStore
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.clock import system_clock
 from otel_effects.telemetry.emitter import Emitter
-
-
-class FakeClock:
-    """Each reading is a millisecond later than the last, as no two real ones are equal."""
-
-    def __init__(self, now=1_750_000_000.0):
-        self.now = now
-
-    def __call__(self):
-        self.now = round(self.now + 0.001, 6)
-        return self.now
+from otel_effects.testing.clock import FakeClock, pass_time
 
 
 class World:
@@ -40,7 +30,7 @@ class World:
         """`place` is a file, or a store's URL."""
         self.url = place if isinstance(place, str) else f"sqlite:///{place}"
         self.path = sqlite_path(self.url)
-        self.clock = clock or (system_clock if live else FakeClock())
+        self.clock = clock or (system_clock if live else FakeClock(1_750_000_000.0))
         self.exporter = InMemorySpanExporter()
         resource = Resource({"service.name": service})
         self.tracing = TracerProvider(sampler, resource, shutdown_on_exit=False)
@@ -73,13 +63,7 @@ class World:
 
     def wait(self, seconds):
         """Time passes, and the reconciler does each thing when it is due."""
-        until = self.clock.now + seconds
-        while self.clock.now < until:
-            self.reconcile()
-            due = self.engine.reconciler.tick()
-            if due < float("inf") or not self.engine.reconciler._working:
-                self.clock.now = max(self.clock.now, min(due, until))
-        self.reconcile()
+        pass_time(self.engine, self.clock, self.clock.now + seconds)
 
     def records(self):
         self.engine.ledger.catch_up()

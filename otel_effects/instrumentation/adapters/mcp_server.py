@@ -14,6 +14,8 @@ from otel_effects.instrumentation.seam import async_hook
 from otel_effects.instrumentation.tap import tap
 from otel_effects.instrumentation.tool_call import DetailedCall
 
+_HOOKED_FURTHER_IN = ("mcp", "fastmcp", "otel_effects")
+
 
 def served_call(name: str, meta: Any, **details: Any) -> DetailedCall:
     details.setdefault("refuse", mcp_wire.refusal_result)
@@ -81,7 +83,7 @@ def _describe_handler_v1(server: Any, wrapped: Any, _: Any, args: Any, kwargs: A
 def _intercepted(handler: Any, describe: Callable[..., DetailedCall]) -> Any:
     """The high-level servers are built on a handler too, and have hooks further in."""
     function = handler.func if isinstance(handler, partial) else handler
-    if getattr(function, "__module__", "").partition(".")[0] in ("mcp", "fastmcp"):
+    if getattr(function, "__module__", "").partition(".")[0] in _HOOKED_FURTHER_IN:
         return handler
     hook = async_hook(describe)
 

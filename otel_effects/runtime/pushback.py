@@ -1,0 +1,62 @@
+"""A provider's 401, 403 or 429, read from the exception of whichever client library got it."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+from otel_effects.core.admission import Refusal
+from otel_effects.runtime.exceptions import causes
+
+LONGEST_WAIT = 86400
+_STATUS_NAMES = "status_code", "http_status", "status", "code", "HTTPStatusCode"
+
+
+class Pushback(NamedTuple):
+    code: Refusal
+    retry_after: int | None = None
+
+
+def pushback_of(error: BaseException, now: float) -> Pushback | None:
+    """It says nothing about the effect: a client's own retry may have got it, after a success."""
+    for cause in causes(error):
+        response = _member(cause, "response")
+        holders = cause, response, _member(response, "ResponseMetadata")
+        statuses = (_member(holder, name) for holder in holders for name in _STATUS_NAMES)
+        status = next((found for found in statuses if isinstance(found, int)), None)
+        if status in (401, 403, 429):
+            waits = (_retry_after(holder, now) for holder in holders)
+            wait = next((found for found in waits if found is not None), None)
+            # GitHub's secondary limit is a 403 with a wait.
+            limited = status == 429 or (status == 403 and wait is not None)
+            return (
+                Pushback(Refusal.RATE_LIMITED, wait) if limited else Pushback(Refusal.SCOPE_DENIED)
+            )
+        if cause.__cause__ is None:
+            break  # What was merely being handled at the time is not why this call failed.
+    return None
+
+
+def _member(holder: object, name: str) -> object:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _retry_after(holder: object, now: float) -> int | None:
+    headers = _member(holder, "headers") or _member(holder, "HTTPHeaders")
+    for name, value in getattr(headers, "items", tuple)():
+        if str(name).lower() == "retry-after":
+            return _seconds(str(value[0] if isinstance(value, list) else value), now)
+    return None
+
+
+def _seconds(text: str, now: float) -> int | None:
+    try:
+        if text.strip()[:1].isdigit():
+            wait = float(text)
+        else:
+            moment = parsedate_to_datetime(text)
+            wait = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now
+    except ValueError:
+        return None
+    return max(0, math.ceil(min(wait, LONGEST_WAIT)))

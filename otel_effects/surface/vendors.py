@@ -1,0 +1,73 @@
+"""Tool definitions, calls and results as OpenAI's and Anthropic's APIs spell them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from otel_effects.telemetry.contain import contained
+
+_CHAT, _RESPONSES, _ANTHROPIC = "function", "function_call", "tool_use"
+
+
+def for_openai(tool: Mapping[str, Any], api: str) -> dict[str, Any]:
+    function = {
+        "name": tool["name"],
+        "description": tool["description"],
+        "parameters": tool["inputSchema"],
+    }
+    if api == "chat":
+        return {"type": "function", "function": function}
+    if api == "responses":
+        # There, strict is the default, and it would make optional arguments required.
+        return {"type": "function", **function, "strict": False}
+    raise ValueError("api must be chat or responses")
+
+
+def for_anthropic(tool: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "name": tool["name"],
+        "description": tool["description"],
+        "input_schema": tool["inputSchema"],
+    }
+
+
+class Request(NamedTuple):
+    kind: str
+    id: str
+    name: str
+    arguments: object
+
+    def answer(self, text: str, *, failed: bool) -> dict[str, Any]:
+        if self.kind == _CHAT:
+            return {"role": "tool", "tool_call_id": self.id, "content": text}
+        if self.kind == _RESPONSES:
+            return {"type": "function_call_output", "call_id": self.id, "output": text}
+        return {"type": "tool_result", "tool_use_id": self.id, "content": text, "is_error": failed}
+
+
+def read_call(call: object) -> Request:
+    """An SDK's object, or the same as a dict."""
+    kind = _member(call, "type")
+    if function := _member(call, "function"):
+        name, arguments = _member(function, "name"), _member(function, "arguments")
+        return Request(_CHAT, _member(call, "id"), str(name), arguments)
+    if kind == _RESPONSES:
+        name, arguments = _member(call, "name"), _member(call, "arguments")
+        return Request(kind, _member(call, "call_id"), str(name), arguments)
+    if kind == _ANTHROPIC:
+        return Request(
+            kind, _member(call, "id"), str(_member(call, "name")), _member(call, "input")
+        )
+    raise TypeError("expected an OpenAI tool call or function_call, or an Anthropic tool_use block")
+
+
+def as_text(result: object) -> str:
+    """Does not raise. The call has been made, and an error would invite its repeat."""
+    with contained("turning a verb's result into JSON"):
+        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+    return "The call succeeded, and its result cannot be shown."
+
+
+def _member(holder: object, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

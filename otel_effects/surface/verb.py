@@ -1,0 +1,125 @@
+"""One verb: a typed function, its effect contract and its limits."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
+
+from pydantic_core import to_jsonable_python
+
+from otel_effects.core.evidence import ToolClass
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.policy.limits import Limits
+from otel_effects.runtime.policy.mandates import listed_values
+from otel_effects.runtime.tool import MARK, Tool
+from otel_effects.surface.parameters import Parameters, type_hints
+
+META = "otel-effects/verb"
+_MAX_LISTED = 20
+_Item = TypeVar("_Item")
+
+_ON_REPEATING = {
+    ToolClass.READ: "It changes nothing.",
+    ToolClass.UPSERT: "Repeating it with the same arguments does no harm.",
+    ToolClass.KEYED: "Repeat it only if its error says that it is retryable.",
+    ToolClass.ONE_SHOT: "Repeat it only if its error says that it is retryable.",
+}
+
+
+@dataclass(frozen=True)
+class Page(Generic[_Item]):
+    """What a verb with paging returns. `next_cursor` is None on the last page."""
+
+    items: Sequence[_Item]
+    next_cursor: str | int | None = None
+
+
+class Verb:
+    def __init__(self, guarded: Callable[..., Any], limits: Limits, description: str) -> None:
+        """`guarded` has been through `@effect`."""
+        self.function = guarded
+        self.tool: Tool = getattr(guarded, MARK)
+        self.contract = contract = self.tool.contract
+        self.limits = limits
+        self.description = description
+        self.is_async = inspect.iscoroutinefunction(guarded)
+        self.parameters = Parameters(guarded, limits.paging, hidden=contract.key_argument)
+        reads = contract.tool_class is ToolClass.READ
+        if not description:
+            raise ContractError("it needs a docstring or a description, for the model to read")
+        if not reads and not self.parameters.schema.get("required"):
+            raise ContractError("a write must require at least one argument")
+        if limits.paging and not reads:
+            raise ContractError("paging: only a read can have it")
+        if reads and not limits.paging and _is_a_list(type_hints(guarded).get("return")):
+            raise ContractError(
+                "paging: a read that returns a list needs it, as in "
+                "paging=Paging(size=20, pages_per_run=5)"
+            )
+
+    @property
+    def argument_names(self) -> Collection[str]:
+        return self.parameters.schema["properties"].keys()  # type: ignore[no-any-return]
+
+    def checked(self, result: object, values: Mapping[str, Any]) -> object:
+        """Cutting a page short would make its cursor skip items, so a long one is a failure."""
+        if paging := self.limits.paging:
+            if not isinstance(result, Page):
+                raise ContractError(f"{self.contract.name} has paging, so it must return a Page")
+            if len(result.items) > values[paging.size_argument]:
+                raise ContractError(f"{self.contract.name} returned more items than were asked for")
+        return result
+
+    def definition(self, bound: Mapping[str, object]) -> dict[str, Any]:
+        """In MCP's form. `bound` maps arguments to what the principal may put in them."""
+        contract, limits = self.contract, self.limits
+        schema: dict[str, Any] = to_jsonable_python(self.parameters.schema)  # A deep copy.
+        for name, allowed in bound.items():
+            _restrict(schema["properties"][name], allowed)
+        if limits.paging:
+            _append(schema["properties"][limits.paging.cursor_argument], "The last next_cursor.")
+        if stated := str(limits):
+            schema["description"] = stated
+        reads = contract.tool_class is ToolClass.READ
+        terms = f"{_ON_REPEATING[contract.tool_class]} {stated}".strip()
+        return {
+            "name": contract.name,
+            "description": f"{self.description}\n\n{terms}",
+            "inputSchema": schema,
+            "annotations": {
+                "readOnlyHint": reads,
+                "idempotentHint": reads or contract.tool_class is ToolClass.UPSERT,
+                "destructiveHint": not reads,  # No contract says that a write only adds.
+            },
+            "_meta": {
+                META: {
+                    "class": contract.tool_class.value,
+                    "identity": to_jsonable_python(contract.identity),
+                    "probed": contract.probe is not None,
+                    "rates": [asdict(rate) for rate in limits.rates],
+                    "paging": limits.paging and asdict(limits.paging),
+                }
+            },
+        }
+
+
+def _is_a_list(hint: Any) -> bool:
+    if get_origin(hint) is Annotated:
+        return _is_a_list(get_args(hint)[0])
+    kind = get_origin(hint) or hint
+    return kind in (Page, list, set, frozenset, Sequence, Collection)
+
+
+def _restrict(schema: dict[str, Any], allowed: object) -> None:
+    values = listed_values(allowed)
+    if not values or len(values) > _MAX_LISTED:
+        _append(schema, "Only one of your own.")
+        return
+    texts = sorted(map(str, values))
+    _append(schema, f"Only {' or '.join(texts)}.")
+    if schema.get("type") == "string":
+        schema["enum"] = texts
+
+
+def _append(schema: dict[str, Any], sentence: str) -> None:
+    schema["description"] = f"{schema.get('description', '')} {sentence}".strip()

@@ -1,0 +1,144 @@
+"""The real guard and reconciler, on a ledger of their own and a fake clock."""
+
+import functools
+import heapq
+import inspect
+import itertools
+import tempfile
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any, Literal
+from unittest import mock
+
+from opentelemetry.trace import NoOpTracerProvider
+
+from otel_effects.core.advice import assess
+from otel_effects.runtime.durations import Duration, seconds
+from otel_effects.runtime.engine import Engine, using
+from otel_effects.runtime.settings import Settings
+from otel_effects.runtime.shapes import in_brief
+from otel_effects.runtime.threads import resolve, spawn
+from otel_effects.store import known
+from otel_effects.store.sqlite import SqliteStore
+from otel_effects.telemetry.clock import system_clock
+from otel_effects.telemetry.emitter import Emitter
+from otel_effects.testing.clock import FakeClock, pass_time
+
+_LATE_TIMEOUT = 60.0
+
+_Schedule = Callable[[float, Callable[[], object]], None]
+
+
+class Faults:
+    """Each method spoils one more call, in order. The caller gets `TimeoutError`, or `error`."""
+
+    def __init__(self, schedule: _Schedule) -> None:
+        self._schedule = schedule
+        self._waiting: deque[tuple[Literal["lose", "drop"] | float, BaseException | None]] = deque()
+
+    def lose_response(self, error: BaseException | None = None) -> None:
+        """The provider does it, and the caller never hears."""
+        self._waiting.append(("lose", error))
+
+    def drop_request(self, error: BaseException | None = None) -> None:
+        """The provider never gets it."""
+        self._waiting.append(("drop", error))
+
+    def commit_late(self, after: Duration, error: BaseException | None = None) -> None:
+        """The caller gives up at once, and the provider does it when the clock has got there."""
+        self._waiting.append((seconds(after), error))
+
+    def _before(self, call: Callable[[], object]) -> BaseException | None:
+        """Raises if the call is not to be made now. Returns what to raise once it has been."""
+        if not self._waiting:
+            return None
+        fault, error = self._waiting.popleft()
+        error = error or TimeoutError("an injected fault")
+        if fault == "lose":
+            return error
+        if fault != "drop":
+            self._schedule(fault, functools.partial(copy_context().run, call))
+        raise error
+
+    def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def faulty(*args: Any, **kwargs: Any) -> Any:
+            lost = self._before(lambda: function(*args, **kwargs))
+            result = function(*args, **kwargs)
+            if lost:
+                raise lost
+            return result
+
+        async def faulty_async(*args: Any, **kwargs: Any) -> Any:
+            lost = self._before(lambda: function(*args, **kwargs))
+            result = await function(*args, **kwargs)
+            if lost:
+                raise lost
+            return result
+
+        wrapper = faulty_async if inspect.iscoroutinefunction(function) else faulty
+        return functools.wraps(function)(wrapper)
+
+
+class Sandbox:
+    """Within its `with` block, all guarded calls of the process go through it.
+
+    Nothing runs in the background, and no span is sent. Probes run during `advance`.
+    """
+
+    def __enter__(self) -> "Sandbox":
+        self._clock = FakeClock(system_clock())
+        self._late: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-effects-"))
+            self._engine = Engine(
+                SqliteStore(Path(folder) / "ledger.db"),
+                Settings(store_url=f"sqlite:///{folder}/ledger.db"),
+                emitter=Emitter(NoOpTracerProvider()),
+                clock=self._clock,
+                background=False,
+            )
+            stack.callback(self._engine.close)
+            stack.enter_context(using(self._engine))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def now(self) -> float:
+        """Seconds since the epoch, for a fake provider that needs the time."""
+        return self._clock.now
+
+    def inject(self, owner: object, name: str) -> Faults:
+        """Get between your tool and `owner.name`, the function that calls the provider."""
+        faults = Faults(self._schedule)
+        faulty: object = faults._wrap(getattr(owner, name))
+        if isinstance(inspect.getattr_static(owner, name, None), staticmethod | classmethod):
+            faulty = staticmethod(faulty) if isinstance(owner, type) else faulty  # type: ignore[arg-type]
+        self._stack.enter_context(mock.patch.object(owner, name, faulty))
+        return faults
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass. Late commits, probes and deadlines each happen at their moment.
+
+        In an async test, call it with `asyncio.to_thread`, so that async probes have the loop.
+        """
+        until = self._clock.now + seconds(duration)
+        while self._late and self._late[0][0] <= until:
+            at, _, call = heapq.heappop(self._late)
+            pass_time(self._engine, self._clock, at)
+            spawn(functools.partial(resolve, call, None, _LATE_TIMEOUT)).result()
+        pass_time(self._engine, self._clock, until)
+
+    def operations(self) -> list[dict[str, Any]]:
+        """Oldest first, each as `otel-effects ops list --json` gives it."""
+        self._engine.ledger.catch_up()
+        records = reversed(list(known.records(self._engine.ledger.store)))
+        return [in_brief(record, assess(record.evidence, self._clock())) for record in records]
+
+    def _schedule(self, delay: float, call: Callable[[], object]) -> None:
+        heapq.heappush(self._late, (self._clock.now + delay, next(self._order), call))
