@@ -1,0 +1,230 @@
+"""Are the agents getting work done, or are they only busy?"""
+
+from grafana_foundation_sdk.builders import stat as stats
+from grafana_foundation_sdk.builders import table as tables
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from dashboards import colours, settings
+from dashboards.panels import CHOSEN, Column, bars, board, graph, page_link, stat, table
+from dashboards.promql import (
+    ATTEMPTS,
+    CALLS,
+    HARMFUL,
+    NEEDS_HUMAN,
+    OPERATIONS,
+    REFUSALS,
+    TOOL,
+    UNVERIFIED,
+    VERDICTS,
+    VERIFIED,
+    WAITING,
+    WINDOW,
+    WRITE_CALLS,
+)
+from otel_effects.core.admission import Refusal
+from otel_effects.core.advice import State
+from otel_effects.core.evidence import ToolClass
+from otel_effects.core.verdict import Verdict
+
+# These can meet a first call too, so they are no sign of a retry.
+_FAULTS = Refusal.INVALID_ARGUMENTS, Refusal.LEDGER_UNAVAILABLE, Refusal.MISCONFIGURED
+_BLOCKED = REFUSALS.where("error", *(code for code in Refusal if code not in _FAULTS))
+_ITS_OPERATIONS = page_link("Show this tool's operations", *TOOL)
+
+
+def build() -> Dashboard:
+    return board(
+        "activity",
+        "Agent effects: activity and progress",
+        "What agents tried to write, against what is verified to have happened.",
+        _answer(),
+        stat(
+            "Write attempts",
+            "Calls of declared writes that were sent to a provider in this time range. Reads, "
+            "undeclared tools and calls that were refused before dispatch are left out.",
+            CHOSEN.or_zero(CHOSEN.count(ATTEMPTS)),
+            colour=colours.ACTIVITY,
+        ),
+        stat(
+            "Verified effects",
+            "Operations that a probe, a receipt or a person showed to have applied, in this time "
+            "range. It does not say 'only once': one that later proves to be a duplicate stays "
+            "counted here, and needs a person.",
+            CHOSEN.or_zero(CHOSEN.count(VERIFIED)),
+            colour=colours.QUIET,
+            above={1: colours.VERDICTS[Verdict.VERIFIED_APPLIED]},
+            link=page_link("Show them", verdict=Verdict.VERIFIED_APPLIED),
+        ),
+        stat(
+            "Attempts per verified effect",
+            "1 is ideal. Retries and rejections raise it, and so do tools that have no probe.",
+            _attempts_per_effect(),
+            decimals=1,
+            unit="none",
+            missing="None verified",
+        ),
+        stat(
+            "Need a person now",
+            "Duplicates, false successes, unsafe retries, and operations past their deadline, "
+            "however old, that nobody has resolved. Click for the queue.",
+            CHOSEN.or_zero(CHOSEN.current(NEEDS_HUMAN)),
+            above={1: colours.STATES[State.NEEDS_HUMAN]},
+            link=page_link("Open the queue", state=State.NEEDS_HUMAN),
+        ),
+        graph(
+            "Attempts against verified effects, per minute",
+            "The gap between the first two lines is activity that brought no verified progress. "
+            "A verdict follows its attempt by the probe's delay and the processor's grace period.",
+            {
+                "attempts": CHOSEN.or_zero(CHOSEN.per_minute(ATTEMPTS)),
+                "verified effects": CHOSEN.or_zero(CHOSEN.per_minute(VERIFIED)),
+                "retries blocked": CHOSEN.or_zero(CHOSEN.per_minute(_BLOCKED)),
+            },
+            size=(12, 9),
+            palette={
+                "attempts": colours.ACTIVITY,
+                "verified effects": colours.VERDICTS[Verdict.VERIFIED_APPLIED],
+                "retries blocked": colours.QUIET,
+            },
+        ),
+        table(
+            "What needs a person now",
+            "Click a tool for these operations on the operator page.",
+            (*TOOL, "verdict"),
+            Column("Operations", f"{CHOSEN.current(NEEDS_HUMAN, *TOOL, 'verdict')} > 0"),
+            size=(12, 9),
+            link=page_link("Show these operations", *TOOL, "verdict", state=State.NEEDS_HUMAN),
+        ),
+        stat(
+            "Retries blocked",
+            "Repeated calls that the guard refused in this time range. None reached a provider.",
+            CHOSEN.or_zero(CHOSEN.count(_BLOCKED)),
+            size=(8, 3),
+        ),
+        stat(
+            "Waiting for evidence now",
+            "Operations that are inside their deadline. Nobody has to act on them yet.",
+            CHOSEN.or_zero(CHOSEN.current(WAITING)),
+            size=(8, 3),
+            link=page_link("Show them", state=State.WAITING),
+        ),
+        stat(
+            "Acknowledged but unverified, in the store",
+            "The provider said yes, and the tool has no probe to check it. They are not counted "
+            "as progress, page nobody, and stay here until they are pruned.",
+            CHOSEN.or_zero(CHOSEN.current(UNVERIFIED)),
+            size=(8, 3),
+            link=page_link("Show them", state=State.UNVERIFIED),
+        ),
+        _worst_tools(),
+        bars(
+            "Verdicts reached",
+            "In this time range. An operation counts under each verdict that it held for the "
+            "grace period, so the bars can add up to more than the operations.",
+            "verdict",
+            f"{CHOSEN.count(VERDICTS, 'verdict')} > 0",
+            palette=colours.VERDICTS,
+        ),
+        bars(
+            "What callers saw",
+            "Calls of declared writes in this time range, by transport. Those that are blocked, "
+            "paused or not_sent never reached the provider.",
+            "transport",
+            f"{CHOSEN.count(WRITE_CALLS, 'transport')} > 0",
+        ),
+        bars(
+            "Why calls were refused",
+            "The guard's refusals in this time range, by the code that the agent was given.",
+            "error",
+            f"{CHOSEN.count(REFUSALS, 'error')} > 0",
+        ),
+        "Not counted above",
+        _undeclared_tools(),
+        graph(
+            "Reads and undeclared calls, per minute",
+            "Activity that no verdict above speaks for. Class unknown means undeclared.",
+            {
+                "{{class}}": CHOSEN.per_minute(
+                    CALLS.where("class", ToolClass.READ, ToolClass.UNKNOWN), "class"
+                )
+            },
+            size=(12, 6),
+            palette={ToolClass.READ: colours.ACTIVITY, ToolClass.UNKNOWN: colours.QUIET},
+        ),
+    )
+
+
+def _answer() -> stats.Panel:
+    # `or` takes the first that holds.
+    cases = [
+        (f"count({CHOSEN.busy_without_progress()})", "A tool is busy, no progress", colours.BAD),
+        (f"{CHOSEN.count(VERIFIED, window=WINDOW)} > 0", "Work is getting done", colours.GOOD),
+        (f"{CHOSEN.count(WRITE_CALLS, window=WINDOW)} > 0", "Active, none verified", "yellow"),
+        ("vector(0)", "No writes", colours.QUIET),
+    ]
+    first = " or ".join(f"0 * ({query}) + {number}" for number, (query, *_) in enumerate(cases))
+    return stat(
+        f"The last {settings.WINDOW_MINUTES} minutes",
+        f"Red if some tool had {settings.BUSY_CALLS} calls or more with nothing verified, as in "
+        "the alert EffectBusyWithoutProgress. Otherwise green if any effect was verified.",
+        f"(({first}) and on () {CHOSEN.store_up} == 1) or vector({len(cases)})",
+        size=(8, 4),
+        words={number: (text, colour) for number, (_, text, colour) in enumerate(cases)}
+        | {len(cases): ("Processor or store is down", colours.BAD)},
+    )
+
+
+def _attempts_per_effect(*by: str) -> str:
+    return f"{CHOSEN.count(ATTEMPTS, *by)} / ({CHOSEN.count(VERIFIED, *by)} > 0)"
+
+
+def _worst_tools() -> tables.Panel:
+    titles = "Duplicates", "False successes", "Unsafe retries"
+    return table(
+        "Tools, worst first",
+        "Declared writes. The first number is as of now; the others are for this time range.",
+        TOOL,
+        Column(
+            "Need a person",
+            # Grafana's sort has no place for a missing value.
+            f"{CHOSEN.current(NEEDS_HUMAN, *TOOL)} or 0 * {CHOSEN.current(WRITE_CALLS, *TOOL)}",
+            colour=colours.STATES[State.NEEDS_HUMAN],
+        ),
+        Column("Attempts", CHOSEN.count(ATTEMPTS, *TOOL)),
+        Column(
+            "Verified",
+            CHOSEN.count(VERIFIED, *TOOL),
+            colour=colours.VERDICTS[Verdict.VERIFIED_APPLIED],
+        ),
+        Column("Per effect", _attempts_per_effect(*TOOL), unit="none", decimals=1),
+        Column("Retries blocked", CHOSEN.count(_BLOCKED, *TOOL)),
+        *(
+            Column(
+                title,
+                CHOSEN.count(VERDICTS.where("verdict", verdict), *TOOL),
+                colour=colours.VERDICTS[verdict],
+            )
+            for title, verdict in zip(titles, HARMFUL, strict=True)
+        ),
+        size=(24, 8),
+        link=_ITS_OPERATIONS,
+    )
+
+
+def _undeclared_tools() -> tables.Panel:
+    suspect = OPERATIONS.where("class", ToolClass.UNKNOWN).where("verdict", *HARMFUL)
+    calls = CALLS.where("class", ToolClass.UNKNOWN)
+    return table(
+        "Undeclared tools",
+        "They may well be reads, so they page nobody. Suspect operations are those in the store "
+        "that would need a person if the tool is a write: declare those tools first.",
+        TOOL,
+        Column("Calls", CHOSEN.count(calls, *TOOL)),
+        Column(
+            "Suspect operations",
+            f"{CHOSEN.current(suspect, *TOOL)} or 0 * {CHOSEN.current(calls, *TOOL)}",
+        ),
+        size=(12, 6),
+        sort_by="Suspect operations",
+        link=page_link("Show this tool's operations", *TOOL, **{"class": ToolClass.UNKNOWN}),
+    )

@@ -1,0 +1,19 @@
+"""One colour for one thing, on every dashboard. The names are those of Grafana's palette."""
+
+from otel_effects.core.advice import State
+from otel_effects.core.verdict import Verdict
+
+PLAIN, QUIET = "text", "#8e8e9a"
+GOOD, WARNING, BAD = "green", "orange", "red"
+ACTIVITY = "blue"
+
+VERDICTS: dict[str, str] = {
+    Verdict.VERIFIED_APPLIED: GOOD,
+    Verdict.VERIFIED_NOT_APPLIED: QUIET,
+    Verdict.INDETERMINATE: "yellow",
+    Verdict.UNSAFE_RETRY: WARNING,
+    Verdict.FALSE_SUCCESS: "purple",
+    Verdict.DUPLICATE_EFFECT: BAD,
+}
+STATES: dict[str, str] = {State.WAITING: "yellow", State.NEEDS_HUMAN: BAD}
+PROBE_RESULTS = {"found": GOOD, "absent": QUIET, "failed": BAD}
