@@ -26,9 +26,16 @@ from otel_effects.core.advice import State
 from otel_effects.core.evidence import ToolClass
 from otel_effects.core.verdict import Verdict
 
-# These can meet a first call too, so they are no sign of a retry.
-_FAULTS = Refusal.INVALID_ARGUMENTS, Refusal.LEDGER_UNAVAILABLE, Refusal.MISCONFIGURED
-_BLOCKED = REFUSALS.where("error", *(code for code in Refusal if code not in _FAULTS))
+# Other refusals can meet a first call too, so they are no sign of a retry.
+_BLOCKED = REFUSALS.where(
+    "error",
+    Refusal.ALREADY_APPLIED,
+    Refusal.CLOSED,
+    Refusal.IN_FLIGHT,
+    Refusal.NEEDS_APPROVAL,
+    Refusal.OUTCOME_UNKNOWN,
+    Refusal.REQUEST_CHANGED,
+)
 _ITS_OPERATIONS = page_link("Show this tool's operations", *TOOL)
 
 
@@ -59,6 +66,7 @@ def build() -> Dashboard:
             "Attempts per verified effect",
             "1 is ideal. Retries and rejections raise it, and so do tools that have no probe.",
             _attempts_per_effect(),
+            size=(5, 4),
             decimals=1,
             unit="none",
             missing="None verified",
@@ -122,21 +130,20 @@ def build() -> Dashboard:
             "In this time range. An operation counts under each verdict that it held for the "
             "grace period, so the bars can add up to more than the operations.",
             "verdict",
-            f"{CHOSEN.count(VERDICTS, 'verdict')} > 0",
-            palette=colours.VERDICTS,
+            Column("Operations", f"{CHOSEN.count(VERDICTS, 'verdict')} > 0"),
         ),
         bars(
             "What callers saw",
             "Calls of declared writes in this time range, by transport. Those that are blocked, "
             "paused or not_sent never reached the provider.",
             "transport",
-            f"{CHOSEN.count(WRITE_CALLS, 'transport')} > 0",
+            Column("Calls", f"{CHOSEN.count(WRITE_CALLS, 'transport')} > 0"),
         ),
         bars(
             "Why calls were refused",
             "The guard's refusals in this time range, by the code that the agent was given.",
             "error",
-            f"{CHOSEN.count(REFUSALS, 'error')} > 0",
+            Column("Calls", f"{CHOSEN.count(REFUSALS, 'error')} > 0"),
         ),
         "Not counted above",
         _undeclared_tools(),
@@ -155,20 +162,23 @@ def build() -> Dashboard:
 
 
 def _answer() -> stats.Panel:
+    stuck = f"count({CHOSEN.busy_without_progress()})"
+    progress = f"{CHOSEN.count(VERIFIED, window=WINDOW)} > 0"
     # `or` takes the first that holds.
     cases = [
-        (f"count({CHOSEN.busy_without_progress()})", "A tool is busy, no progress", colours.BAD),
-        (f"{CHOSEN.count(VERIFIED, window=WINDOW)} > 0", "Work is getting done", colours.GOOD),
+        (f"{stuck} and {progress}", "Progress, but a tool is stuck", colours.WARNING),
+        (stuck, "Busy, with no progress", colours.BAD),
+        (progress, "Work is getting done", colours.GOOD),
         (f"{CHOSEN.count(WRITE_CALLS, window=WINDOW)} > 0", "Active, none verified", "yellow"),
         ("vector(0)", "No writes", colours.QUIET),
     ]
     first = " or ".join(f"0 * ({query}) + {number}" for number, (query, *_) in enumerate(cases))
     return stat(
         f"The last {settings.WINDOW_MINUTES} minutes",
-        f"Red if some tool had {settings.BUSY_CALLS} calls or more with nothing verified, as in "
-        "the alert EffectBusyWithoutProgress. Otherwise green if any effect was verified.",
+        f"Progress is a verified effect. A tool is stuck if it had {settings.BUSY_CALLS} calls or "
+        "more and none, as in the alert EffectBusyWithoutProgress. The table of tools names it.",
         f"(({first}) and on () {CHOSEN.store_up} == 1) or vector({len(cases)})",
-        size=(8, 4),
+        size=(7, 4),
         words={number: (text, colour) for number, (_, text, colour) in enumerate(cases)}
         | {len(cases): ("Processor or store is down", colours.BAD)},
     )
@@ -180,15 +190,22 @@ def _attempts_per_effect(*by: str) -> str:
 
 def _worst_tools() -> tables.Panel:
     titles = "Duplicates", "False successes", "Unsafe retries"
+    zeros = f"0 * {CHOSEN.current(WRITE_CALLS, *TOOL)}"  # So that every row can be sorted.
     return table(
         "Tools, worst first",
-        "Declared writes. The first number is as of now; the others are for this time range.",
+        "Declared writes. Need a person is as of now. Stuck calls are those of a tool that got "
+        f"nothing verified in the last {settings.WINDOW_MINUTES} minutes. The other numbers are "
+        "for this time range.",
         TOOL,
         Column(
             "Need a person",
-            # Grafana's sort has no place for a missing value.
-            f"{CHOSEN.current(NEEDS_HUMAN, *TOOL)} or 0 * {CHOSEN.current(WRITE_CALLS, *TOOL)}",
+            f"{CHOSEN.current(NEEDS_HUMAN, *TOOL)} or {zeros}",
             colour=colours.STATES[State.NEEDS_HUMAN],
+        ),
+        Column(
+            "Stuck calls",
+            f"sum by ({', '.join(TOOL)}) ({CHOSEN.busy_without_progress()}) or {zeros}",
+            colour=colours.WARNING,
         ),
         Column("Attempts", CHOSEN.count(ATTEMPTS, *TOOL)),
         Column(
@@ -197,7 +214,7 @@ def _worst_tools() -> tables.Panel:
             colour=colours.VERDICTS[Verdict.VERIFIED_APPLIED],
         ),
         Column("Per effect", _attempts_per_effect(*TOOL), unit="none", decimals=1),
-        Column("Retries blocked", CHOSEN.count(_BLOCKED, *TOOL)),
+        Column("Blocked", CHOSEN.count(_BLOCKED, *TOOL)),
         *(
             Column(
                 title,

@@ -17,6 +17,12 @@ def _rate(name: str, by: str) -> str:
     return f"sum by ({by}) (rate({_own(name)}[$__rate_interval]))"
 
 
+def _results_seen(name: str) -> str:
+    """Only those that occur in the time range: a red line at zero looks like trouble."""
+    seen = f"sum by (result) (increase({_own(name)}[$__range] @ end())) > 0"
+    return f"{_rate(name, 'result')} and {seen}"
+
+
 def _of_processors(query: str) -> str:
     """For metrics that every target has, since the variables' "All" matches any job."""
     return f"{query} and on (job, instance) {CHOSEN.store_up}"
@@ -80,7 +86,7 @@ def build() -> Dashboard:
         graph(
             "Export requests",
             "A sender tries again after overloaded and unavailable. Other failures lose the spans.",
-            {"{{result}}": _rate("requests_total", "result")},
+            {"{{result}}": _results_seen("requests_total")},
             size=_THIRD,
             unit="reqps",
             palette={"ok": colours.GOOD, "overloaded": "yellow", "unavailable": colours.WARNING}
@@ -90,7 +96,7 @@ def build() -> Dashboard:
         graph(
             "Spans per second",
             "Ignored spans are not about tools. If they are many, filter them in the Collector.",
-            {"{{result}}": _rate("spans_total", "result")},
+            {"{{result}}": _results_seen("spans_total")},
             size=_THIRD,
             palette={"used": colours.GOOD, "ignored": colours.QUIET, "rejected": colours.BAD},
         ),
@@ -112,14 +118,14 @@ def build() -> Dashboard:
             {"{{job}}": f"max by (job) ({_own('lag_seconds')})"},
             size=_THIRD,
             unit="s",
-        ),
+        ).axis_soft_max(settings.LAG_SECONDS),
         graph(
             "Verdict spans forwarded, per second",
             "Those that failed stay in the store, and are offered again.",
             {"{{result}}": _rate("forwarded_spans_total", "result")},
             size=_THIRD,
             palette={"sent": colours.GOOD, "failed": colours.BAD},
-        ),
+        ).axis_soft_max(1),
         table(
             "Why spans were dropped",
             "In this time range, with the attribute that was missing or wrong.",
@@ -133,10 +139,10 @@ def build() -> Dashboard:
             "A replica takes in 16 at a time, and answers further ones with overloaded.",
             {"{{instance}}": _own("requests_in_flight")},
             size=_THIRD,
-        ),
+        ).axis_soft_max(16),
         graph(
             "CPU",
-            "Of one core. A replica can use little more than one, so add replicas near 100%.",
+            "Of one core. A replica is one Python process, so add replicas near 100%.",
             {"{{instance}}": _of_processors(cpu)},
             size=_THIRD,
             unit="percentunit",

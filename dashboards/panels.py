@@ -1,11 +1,11 @@
-"""The frame that every dashboard has, and the four kinds of panel."""
+"""The frame that every dashboard has, and the kinds of panel."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import TypeVar
 
-from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, timeseries
 from grafana_foundation_sdk.builders import stat as stats
 from grafana_foundation_sdk.builders import table as tables
 from grafana_foundation_sdk.cog.builder import Builder
@@ -21,7 +21,7 @@ CHOSEN = Scope(('job=~"$job"', 'instance=~"$instance"'), ('service=~"$service"',
 
 _TAG = "otel-effects"
 _SOURCE = style.DataSourceRef(type_val="prometheus", uid="${datasource}")
-_Panel = TypeVar("_Panel", stats.Panel, timeseries.Panel, bargauge.Panel, tables.Panel)
+_Panel = TypeVar("_Panel", stats.Panel, timeseries.Panel, tables.Panel)
 Size = tuple[int, int]  # Width out of 24, and height.
 
 
@@ -128,16 +128,6 @@ def _set(name: str, value: object) -> model.DynamicConfigValue:
     return model.DynamicConfigValue(id_val=name, value=value)
 
 
-def _paint(panel: _Panel, palette: Mapping[str, str] | None) -> _Panel:
-    for name, colour in (palette or {}).items():
-        panel.override_by_name(name, [_set("color", _fixed(colour).build())])
-    return panel
-
-
-def _last_value() -> common.ReduceDataOptions:
-    return common.ReduceDataOptions().calcs(["lastNotNull"])
-
-
 def _when_missing(text: str) -> model.SpecialValueMap:
     """Else Grafana gives a missing value the colour of a good one."""
     result = model.ValueMappingResult(text=text, color=colours.QUIET)
@@ -168,7 +158,7 @@ def stat(
     return (
         _begin(stats.Panel(), title, description, size, unit)
         .with_target(_query(0, query).instant())
-        .reduce_options(_last_value())
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .decimals(decimals)
         .no_value(missing)
         .mappings(mappings)
@@ -210,34 +200,9 @@ def graph(
     )
     for position, (name, query) in enumerate(lines.items()):
         panel.with_target(_query(position, query, name).range())
-    return _paint(panel, palette)
-
-
-def bars(
-    title: str,
-    description: str,
-    label: str,
-    query: str,
-    *,
-    size: Size = (8, 7),
-    unit: str = "locale",
-    palette: Mapping[str, str] | None = None,
-) -> bargauge.Panel:
-    """A bar for each value of `label`, the longest first."""
-    panel = (
-        _begin(bargauge.Panel(), title, description, size, unit)
-        .with_target(_query(0, f"sort_desc({query})", f"{{{{{label}}}}}").instant())
-        .reduce_options(_last_value())
-        .display_name(f"${{__field.labels.{label}}}")  # Else a lone bar has no name.
-        .min(0)
-        .no_value("None seen")
-        .color_scheme(_fixed(colours.ACTIVITY))
-        .orientation(style.VizOrientation.HORIZONTAL)
-        .display_mode(style.BarGaugeDisplayMode.BASIC)
-        .name_placement(style.BarGaugeNamePlacement.LEFT)
-        .text(common.VizTextDisplayOptions().title_size(13).value_size(16))
-    )
-    return _paint(panel, palette)
+    for name, colour in (palette or {}).items():
+        panel.override_by_name(name, [_set("color", _fixed(colour).build())])
+    return panel
 
 
 @dataclass(frozen=True)
@@ -247,7 +212,6 @@ class Column:
     unit: str = "locale"
     decimals: int = 0
     colour: str = colours.PLAIN
-    link: dashboard.DashboardLink | None = None
 
 
 def table(
@@ -258,7 +222,6 @@ def table(
     size: Size = (12, 8),
     sort_by: str | None = None,
     link: dashboard.DashboardLink | None = None,
-    empty: str = "None seen",
 ) -> tables.Panel:
     """A row for each set of `labels`, which the queries group by. `link` goes on the tool."""
     # Grafana numbers the value fields only if there are several queries.
@@ -279,7 +242,7 @@ def table(
         .sort_by([order])
         .cell_height(style.TableCellHeight.SM)
         .min_width(80)
-        .no_value(empty)
+        .no_value("None seen")
     )
     coloured = _set("custom.cellOptions", {"type": "color-text"})
     dash = model.ValueMap({"0": model.ValueMappingResult("-", colours.QUIET)})
@@ -292,8 +255,6 @@ def table(
             _set("mappings", [dash, _when_missing("-")]),
             coloured,
         ]
-        if column.link:
-            properties.append(_set("links", [column.link.build()]))
         panel.override_by_name(column.title, properties)
     if "verdict" in labels:
         tints = {name: model.ValueMappingResult(color=c) for name, c in colours.VERDICTS.items()}
@@ -301,6 +262,20 @@ def table(
         panel.override_by_name(
             "Verdict", [_set("mappings", [model.ValueMap(tints)]), coloured, wide]
         )
+    if "service" in labels:
+        panel.override_by_name("Service", [_set("custom.width", 150)])
     if link:
         panel.override_by_name("Tool", [_set("links", [link.build()])])
     return panel
+
+
+def bars(
+    title: str, description: str, label: str, column: Column, size: Size = (8, 8)
+) -> tables.Panel:
+    """A bar for each value of `label`. A table, since a bar gauge hides a lone bar's name."""
+    gauge = _set(
+        "custom.cellOptions", {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"}
+    )
+    return table(title, description, [label], column, size=size).override_by_name(
+        column.title, [gauge, _set("min", 0), _set("color", _fixed(colours.ACTIVITY).build())]
+    )

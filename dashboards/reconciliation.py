@@ -25,6 +25,9 @@ _ESTIMATE = "An estimate from histogram buckets."
 def build() -> Dashboard:
     failed = CHOSEN.or_zero(CHOSEN.count(PROBES.where("result", "failed")))
     may_have_applied = CHOSEN.count(WRITE_CALLS.where("transport", *MAY_HAVE_APPLIED), *TOOL)
+    unchecked = f"({may_have_applied} > 0 unless {CHOSEN.current(PROBES, *TOOL)})"
+    unverified = f"({CHOSEN.current(UNVERIFIED, *TOOL)} > 0)"
+    buckets = CHOSEN.count(TIME_TO_VERDICT, "verdict", "le")
     return board(
         "reconciliation",
         "Agent effects: reconciliation",
@@ -117,9 +120,8 @@ def build() -> Dashboard:
             "Time to each verdict, p95",
             f"For this time range. Proving absence takes at least the tool's settle. {_ESTIMATE}",
             "verdict",
-            f"histogram_quantile(0.95, {CHOSEN.count(TIME_TO_VERDICT, 'verdict', 'le')}) >= 0",
-            unit="s",
-            palette=colours.VERDICTS,
+            Column("Time", f"histogram_quantile(0.95, {buckets}) >= 0", unit="s", decimals=1),
+            size=(8, 7),
         ),
         "Probes",
         graph(
@@ -151,11 +153,8 @@ def build() -> Dashboard:
             "checked; and acknowledged operations in the store that none will check. For such a "
             "tool, every lost response needs a person.",
             TOOL,
-            Column(
-                "Unchecked attempts",
-                f"{may_have_applied} > 0 unless {CHOSEN.current(PROBES, *TOOL)}",
-            ),
-            Column("Acknowledged but unverified", f"{CHOSEN.current(UNVERIFIED, *TOOL)} > 0"),
+            Column("Unchecked attempts", unchecked),
+            Column("Acknowledged but unverified", f"{unverified} or 0 * {unchecked}"),
             size=(24, 5),
             link=page_link("Show this tool's operations", *TOOL),
         ),
