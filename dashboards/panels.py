@@ -242,7 +242,7 @@ def table(
         .sort_by([order])
         .cell_height(style.TableCellHeight.SM)
         .min_width(80)
-        .no_value("None seen")
+        .no_value("Nothing to show")  # Not "none": an outage empties a table too.
     )
     coloured = _set("custom.cellOptions", {"type": "color-text"})
     dash = model.ValueMap({"0": model.ValueMappingResult("-", colours.QUIET)})
