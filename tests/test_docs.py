@@ -21,12 +21,17 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
 
 
-def test_the_readmes_tool_works_as_it_says(live_world, capsys):
+@pytest.fixture
+def payments():
     made = []
-    payments = SimpleNamespace(
+    return SimpleNamespace(
+        made=made,
         create=lambda *_, key, metadata: made.append(metadata["effect_operation_id"]),
         lookup=lambda order, operation: [order for found in made if found == operation],
     )
+
+
+def test_the_readmes_tool_works_as_it_says(live_world, payments, capsys):
     namespace = {"payments": payments, "__name__": "readme"}
     exec(samples(PAGES[0], "python")[0], namespace)
     assert capsys.readouterr().out == "healthy\n"
@@ -49,10 +54,26 @@ def test_the_span_processor_sample_exports_the_last_verdict_at_exit():
     assert '"effect.verdict": "verified_applied"' in python("-c", setup + quickstart).stdout
 
 
-@pytest.mark.parametrize("page", ["commands.md", "frameworks.md"])
+@pytest.mark.parametrize("page", ["commands.md", "frameworks.md", "surfaces.md"])
 def test_the_config_sample_is_valid(tmp_path, page):
     (tmp_path / "effects.yaml").write_text(samples(ROOT / "docs" / page, "yaml")[0])
     assert "send_email" in read_config(tmp_path / "effects.yaml").contracts
+
+
+def test_the_surface_sample_and_its_contract_check(world, capsys):
+    namespace = {"shop": SimpleNamespace(open_orders=lambda *asked: ([asked], None))}
+    exec(samples(ROOT / "docs" / "surfaces.md", "python")[0], namespace)
+    assert capsys.readouterr().out == "Page(items=[('C1', None, 20)], next_cursor=None)\n"
+    exec(samples(ROOT / "docs" / "testing.md", "python")[1], namespace)
+    namespace["test_the_desk_refuses_what_it_must"]()
+
+
+def test_the_sandbox_sample_passes_on_the_readmes_tool(payments):
+    namespace = {"payments": payments, "__name__": "readme"}
+    exec(samples(PAGES[0], "python")[0].partition("with run(")[0], namespace)
+    exec(samples(ROOT / "docs" / "testing.md", "python")[0], namespace)
+    namespace["test_a_late_charge_is_not_made_twice"]()
+    assert len(payments.made) == 1
 
 
 def test_the_adapter_sample_guards_a_tool(instrument, mail):

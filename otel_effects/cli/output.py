@@ -32,7 +32,7 @@ StoreOption = Annotated[
 
 _COLOURS = {
     Verdict.VERIFIED_APPLIED: "green",
-    Verdict.VERIFIED_NOT_APPLIED: "blue",
+    Verdict.VERIFIED_NOT_APPLIED: "grey58",
     Verdict.INDETERMINATE: "yellow",
     Verdict.DUPLICATE_EFFECT: "red",
     Verdict.FALSE_SUCCESS: "magenta",

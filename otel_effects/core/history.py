@@ -69,10 +69,6 @@ class History:
         return bool(self.dispatched or self.readings) or self.ruled_out_at is not None
 
     @property
-    def duration(self) -> float:
-        return max(record.end for record in self.evidence) - self.evidence[0].start
-
-    @property
     def refs(self) -> list[str]:
         """The provider's ids of the effects that may exist."""
         seen = {ref for sighting in self.sightings for ref in sighting.refs}

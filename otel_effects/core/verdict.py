@@ -44,6 +44,7 @@ class Judgement(NamedTuple):
     reason: Reason
 
 
+_MAX_RETRACED = 64  # The work is quadratic. A longer story is timed to its end.
 _CLAIMS_OF_ABSENCE = (Verdict.VERIFIED_NOT_APPLIED, Verdict.FALSE_SUCCESS)
 
 
@@ -52,6 +53,14 @@ def judge(history: History) -> Judgement:
     if history.gaps and judgement.verdict in _CLAIMS_OF_ABSENCE:
         return Judgement(Verdict.INDETERMINATE, Reason.MISSING_EVIDENCE)
     return judgement
+
+
+def time_to_verdict(history: History) -> float:
+    """From the start to the end of the first record with which the evidence was conclusive."""
+    by_end = sorted(history.evidence, key=lambda record: record.end)
+    early = range(1, min(len(by_end), _MAX_RETRACED))
+    conclusive = (n for n in early if judge(History(by_end[:n]))[0] is not Verdict.INDETERMINATE)
+    return by_end[next(conclusive, len(by_end)) - 1].end - history.evidence[0].start
 
 
 def _first_row_that_holds(history: History) -> Judgement:

@@ -16,7 +16,7 @@ from opentelemetry.trace import TracerProvider
 from otel_effects.core.advice import Assessment, State, assess
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Evidence, SpanId, ToolClass
-from otel_effects.core.verdict import Verdict
+from otel_effects.core.verdict import Verdict, time_to_verdict
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry import metrics
 from otel_effects.telemetry.clock import Clock, system_clock
@@ -174,7 +174,7 @@ class VerdictSpanProcessor(SpanProcessor):
             self._count(metrics.VERDICTS, labels)
         if assessment.verdict is not Verdict.INDETERMINATE and not tracked.concluded:
             tracked.concluded = True
-            self._time_to_verdict.record(history.duration, dict(labels) | _SOURCE)
+            self._time_to_verdict.record(time_to_verdict(history), dict(labels) | _SOURCE)
 
     def _count(self, instrument: metrics.Instrument, labels: metrics.Labels, n: int = 1) -> None:
         self._counters[instrument].add(n, dict(labels) | _SOURCE)

@@ -114,6 +114,7 @@ class _Check:
             with run(f"check {name}"):
                 for code, what, arguments in self._bad_calls(verb, valid):
                     self._expect(code, f"{name} with {what}", name, arguments)
+            with run(f"exhaust {name}"):
                 self._exhaust(verb, valid)
 
     def _reaches_unbound(self, verb: Verb) -> bool:
@@ -161,7 +162,7 @@ class _Check:
             by_items = paging.items_per_run and paging.items_per_run // paging.size
             budget = min(limit for limit in (paging.pages_per_run, by_items) if limit)
         burst = min((rate.calls for rate in rates), default=None)
-        start = self._sandbox.now()
+        start = self._sandbox.now() + max((rate.per for rate in rates), default=0)
         for made in range(min(budget or burst or 0, _MAX_CALLS) + 1):
             self._sandbox._clock.now = start  # However many calls, they come in one instant.
             if made == budget:

@@ -60,7 +60,9 @@ class Faults:
         if fault == "lose":
             return error
         if fault != "drop":
-            self._schedule(fault, functools.partial(copy_context().run, call))
+            self._schedule(
+                fault, functools.partial(copy_context().run, resolve, call, None, _LATE_TIMEOUT)
+            )
         raise error
 
     def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,7 +133,7 @@ class Sandbox:
         while self._late and self._late[0][0] <= until:
             at, _, call = heapq.heappop(self._late)
             pass_time(self._engine, self._clock, at)
-            spawn(functools.partial(resolve, call, None, _LATE_TIMEOUT)).result()
+            spawn(call).result()  # On a thread, since this one may have an event loop.
         pass_time(self._engine, self._clock, until)
 
     def operations(self) -> list[dict[str, Any]]:

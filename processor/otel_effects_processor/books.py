@@ -8,7 +8,7 @@ from otel_effects.analysis.calls import Contracts
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Gap
-from otel_effects.core.verdict import Verdict
+from otel_effects.core.verdict import Verdict, time_to_verdict
 from otel_effects.runtime.settings import Settings
 from otel_effects.store.base import Store
 from otel_effects.store.errors import UnreadableRecord
@@ -138,7 +138,7 @@ class Posting:
         if observed.announced is None or observed.announced[0] is not assessment.verdict:
             self.totals.add(metrics.VERDICTS, labels)
         if assessment.verdict is not Verdict.INDETERMINATE and not observed.concluded:
-            self.totals.add_time_to_verdict(labels, assessment.history.duration)
+            self.totals.add_time_to_verdict(labels, time_to_verdict(assessment.history))
             observed.concluded = True
         if self.books.forwards:
             outbox.put(self.transaction, observed.subject, assessment, self.now)

@@ -66,6 +66,7 @@ def test_evidence_survives_sampling_and_a_fork_and_the_script_runs_once(agent):
         ENFORCED.replace("identity", "identiy"),
         ENFORCED.replace("mode: enforce", "mdoe: enfroce"),
         ENFORCED + "\t[",
+        "tools: {send_email: {class: one_shot, rate: {cals: 1}}}",
     ],
 )
 def test_a_broken_config_that_may_enforce_stops_the_start(agent, config):

@@ -38,6 +38,7 @@ def test_each_instrument(processor):
         attempt("m1", 0, "no_response", more={"effect.evidence.id": "e"}, **own),
         probe("m1", 1, None, **own),
         probe("m1", 3, 1, **own),
+        probe("m1", 40, 1, **own),
         *(attempt("m1", 2, "blocked", more=refusal, **own) for _ in range(50)),
         attempt("m2", just_now() - 100, "error", **own),
         attempt("m3", 0, "ok", cls="read", **own),
@@ -56,7 +57,7 @@ def test_each_instrument(processor):
         "one_shot no_response": 1, "one_shot blocked": 50, "one_shot error": 1, "read ok": 1,
     }  # fmt: skip
     assert series("effect_refusals_total", "error") == {"in_flight": 50}
-    assert series("effect_probes_total", "result") == {"failed": 1, "found": 1}
+    assert series("effect_probes_total", "result") == {"failed": 1, "found": 2}
     assert series("effect_verdicts_total", "verdict") == {"verified_applied": 1, "indeterminate": 1}
     assert series("effect_operations", "verdict", "state") == {
         "verified_applied done": 1, "indeterminate waiting": 1,
