@@ -5,7 +5,7 @@ READY := .venv/.ready
 CREWAI := .venv-crewai
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: demo test lint format dashboards lock
+.PHONY: demo test bench lint format dashboards lock
 
 demo: $(READY)
 	$(BIN)/otel-effects demo
@@ -14,6 +14,9 @@ test: .venv/.ready-to-test $(CREWAI)/.ready
 	$(BIN)/python -m tests.support.collector
 	$(BIN)/pytest
 	$(CREWAI)/bin/pytest tests/frameworks_crewai
+
+bench: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks.bench $(ONLY)
 
 lint: .venv/.ready-to-test
 	$(BIN)/ruff check .
@@ -33,6 +36,7 @@ lock:
 	$(LOCK) --all-extras --group dev --group frameworks --output-file locks/test.txt
 	$(LOCK) --extra demo --extra processor --constraint locks/test.txt --output-file locks/demo.txt
 	$(LOCK) --group crewai --output-file locks/crewai.txt
+	$(LOCK) --extra processor --extra postgres --group bench --output-file locks/bench.txt
 
 define install
 	$(PYTHON) -m venv $(@D)
@@ -45,6 +49,9 @@ $(READY): locks/demo.txt pyproject.toml
 	$(install)
 
 .venv/.ready-to-test: locks/test.txt pyproject.toml
+	$(install)
+
+.venv-bench/.ready: locks/bench.txt pyproject.toml
 	$(install)
 
 $(CREWAI)/.ready: locks/crewai.txt pyproject.toml

@@ -12,7 +12,7 @@ from otel_effects.core.admission import MAX_DISPATCHES
 from otel_effects.runtime.engine import Engine, using
 from otel_effects.runtime.resolution import NotResolved
 from tests.support.provider import Provider
-from tests.support.world import World, locked, refused
+from tests.support.world import eventually, World, locked, refused
 
 
 @pytest.fixture(autouse=True)
@@ -365,7 +365,8 @@ class TestBrokenLedger:
         monkeypatch.setenv(variable, value)
         with contextlib.closing(Engine.from_environment()) as engine, using(engine):
             assert refused(provider.tool(), "A1").error == "ledger_unavailable"
-        assert variable in caplog.text or "store URL" in caplog.text
+            # A background thread may be the first to meet it, and so the one to log it.
+            eventually(lambda: variable in caplog.text or "store URL" in caplog.text)
 
 
 def test_the_default_ledger_under_kubernetes_is_warned_of(provider, monkeypatch, caplog):
