@@ -1,0 +1,85 @@
+"""The manifest of a `Surface` in the user's code.
+
+It is imported in a process of its own. Two releases of one application have modules of the same
+names, and in one process the second would be handed the first's, and seem unchanged.
+"""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from otel_effects.lint.errors import BadSource, last_words
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.references import import_reference
+
+REFERENCE = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
+
+
+def from_reference(reference: str, timeout: float) -> Any:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        answer = Path(folder, "answer.json")
+        command = [sys.executable, "-m", __name__, reference, str(answer)]
+        try:
+            subprocess.run(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            raise BadSource(
+                f"{reference}: still importing after {timeout:g}s; serve only under "
+                '`if __name__ == "__main__"`, or allow more with --timeout'
+            ) from None
+        if not answer.exists():
+            raise BadSource(f"{reference}: cannot be read{last_words(log)}")
+        found = json.loads(answer.read_bytes())
+    if "problem" in found:
+        raise BadSource(f"{reference}: {found['problem']}")
+    return found["manifest"]
+
+
+def _manifest(reference: str) -> Any:
+    module, _, name = reference.rpartition(":")
+    if module.endswith(".py"):
+        module = _as_module(Path(module).resolve())
+    surface = import_reference(f"{module}:{name}")
+    if isinstance(surface, type) or not hasattr(surface, "manifest"):
+        raise ContractError(f"is a {type(surface).__name__}, not a Surface")
+    return surface.manifest()
+
+
+def _as_module(path: Path) -> str:
+    """The name that imports it, with its neighbours and its package in reach."""
+    if not path.is_file():
+        raise ContractError("no such file")
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path[:0] = [str(root), str(path.parent)]
+    if root != path.parent:
+        return ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    name = re.sub(r"\W", "_", path.stem)
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ContractError("is not a Python file")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return name
+
+
+def _answer(reference: str, target: str) -> None:
+    del sys.argv[1:]  # The module may parse them.
+    try:
+        text = json.dumps({"manifest": _manifest(reference)})
+    except ContractError as error:
+        text = json.dumps({"problem": str(error)})
+    except (Exception, SystemExit) as error:  # noqa: BLE001  The user's module can fail in any way.
+        text = json.dumps({"problem": f"{type(error).__name__}: {error}"})
+    Path(target).write_text(text, encoding="ascii")
+    os._exit(0)  # Without waiting for any thread that the module started.
+
+
+if __name__ == "__main__":
+    _answer(*sys.argv[1:])
