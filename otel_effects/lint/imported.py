@@ -48,7 +48,10 @@ def _manifest(reference: str) -> Any:
         module = _as_module(Path(module).resolve())
     surface = import_reference(f"{module}:{name}")
     if isinstance(surface, type) or not hasattr(surface, "manifest"):
-        raise ContractError(f"is a {type(surface).__name__}, not a Surface")
+        raise ContractError(
+            f"is no Surface, but of type {type(surface).__name__}; "
+            "for an MCP server, give its URL or --stdio"
+        )
     return surface.manifest()
 
 

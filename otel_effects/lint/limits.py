@@ -47,16 +47,6 @@ def unbounded_list(tool: Tool) -> Iterator[Fault]:
         )
 
 
-def no_page_budget(tool: Tool) -> Iterator[Fault]:
-    paging = tool.verb.paging
-    if paging and paging.pages_per_run is None and paging.items_per_run is None:
-        yield Fault(
-            Severity.WARNING,
-            "Each page is bounded, but a run may walk through all of them.",
-            "Set pages_per_run or items_per_run.",
-        )
-
-
 def no_rate_limit(tool: Tool) -> Iterator[Fault]:
     if not tool.verb.rates and not _STATED_RATE.search(tool.definition.description):
         yield Fault(

@@ -1,7 +1,7 @@
 """A surface as lint and diff see it, wherever it came from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -134,6 +134,8 @@ def _verb(tool: Definition, config: Config) -> Verb:
     declared = tool.meta.get(VERB_KEY)
     if declared is None and (contract := config.contracts.get(tool.name)):
         declared = {"class": contract.tool_class.value, "identity": contract.identity}
+        if limits := config.policy.limits.get(tool.name):
+            declared |= asdict(limits)
     return _validated(Verb, declared or {}, f"{tool.name}: {VERB_KEY}: ")
 
 

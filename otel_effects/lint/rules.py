@@ -14,7 +14,6 @@ _OF_ONE_TOOL: dict[str, Callable[[Tool], Iterator[Fault]]] = {
     "write-requires-nothing": reach.write_requires_nothing,
     "open-schema": reach.open_schema,
     "unbounded-list": limits.unbounded_list,
-    "no-page-budget": limits.no_page_budget,
     "no-rate-limit": limits.no_rate_limit,
     "no-effect-contract": claims.no_effect_contract,
     "missing-hints": claims.missing_hints,

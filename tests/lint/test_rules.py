@@ -60,7 +60,6 @@ FAULTY = [
     ("unbounded-list", "error", read(cursor=TEXT, pageSize={"anyOf": [WHOLE, {"type": "null"}]})),
     ("unbounded-list", "warning", read("list_orders", limit=WHOLE | {"description": "(max 50)"})),
     ("unbounded-list", "warning", read("searchOrders")),
-    ("no-page-budget", "warning", read(verb={"paging": PAGING | {"pages_per_run": None}})),
     ("no-rate-limit", "warning", write(verb={"rates": []}, description="Ships in 2 days.")),
     ("no-rate-limit", "info", read(verb={"rates": []})),
     ("no-effect-contract", "warning", undeclared(write())),
@@ -152,3 +151,12 @@ def test_the_real_tools_give_what_the_manual_reports(saved):
     kept = saved(json.loads(cli("surface", "export", source).out))
     unchanged = cli("surface", "diff", kept, source)
     assert (unchanged.code, unchanged.out) == (0, "")
+
+
+def test_limits_in_the_config_count(saved):
+    limits = "rate: {calls: 5, per: 1m}, paging: {size: 20, pages_per_run: 3}"
+    Path("c.yaml").write_text(f"tools: {{list_orders: {{class: read, {limits}}}}}")
+    tools = saved([read("list_orders", limit=WHOLE) | {"_meta": {}}])
+    assert len(cli("surface", "lint", tools, "--json").objects) == 2
+    limited = cli("surface", "lint", tools, "--config", "c.yaml")
+    assert (limited.code, limited.out) == (0, "")
