@@ -2,13 +2,8 @@
 
 import re
 
-from otel_effects.analysis.inventory import KnownTool
+from otel_effects.analysis.inventory import KEY_ARGUMENT, KnownTool, suggest
 
-_READ_VERB = re.compile(
-    r"(get|list|search|find|read|fetch|describe|show|query|look_?up)([A-Z_.-]|$)"
-)
-_SECOND_VERB = re.compile(r"[_.-](and|or|then)[_.-]|[a-z](And|Or|Then)[A-Z]")  # get_or_create
-_KEY_ARGUMENT = re.compile(r"idempotenc[ey]_?(key|token)$", re.IGNORECASE)
 _HEADER = """\
 # Tools for otel-effects. Point OTEL_EFFECTS_CONFIG at this file.
 #
@@ -25,18 +20,6 @@ tools:
 """
 
 
-def suggest(tool: KnownTool) -> tuple[str, str]:
-    """A class, and why. When in doubt it is a write."""
-    if tool.declared_class:
-        return tool.declared_class, "as its spans say"
-    if tool.read_only is not None:
-        kind = "read" if tool.read_only else "one_shot"
-        return kind, f"the server says that it {'only reads' if tool.read_only else 'writes'}"
-    if _READ_VERB.match(tool.name) and not _SECOND_VERB.search(tool.name):
-        return "read", "a guess from its name: check it"
-    return "one_shot", "a guess: nothing says that it only reads"
-
-
 def starter_config(tools: list[KnownTool]) -> str:
     return _HEADER + "\n".join(map(_entry, tools))
 
@@ -49,7 +32,7 @@ def _entry(tool: KnownTool) -> str:
             f"key_window: {tool.key_window or 3600:.0f}  # seconds that the provider keeps a key"
         )
     if tool_class != "read":
-        keys = [name for name in tool.arguments if _KEY_ARGUMENT.search(name)]
+        keys = [name for name in tool.arguments if KEY_ARGUMENT.search(name)]
         names = [name for name in tool.required or tool.arguments if name not in keys]
         identity = f"[{', '.join(map(_scalar, names))}]" if names else "all"
         lines += [
