@@ -55,11 +55,22 @@ def read_config(path: Path) -> Config:
             raise ContractError("tools: must map each tool's name to its options")
         if not isinstance(verdicts := document.get("verdicts", False), bool):
             raise ContractError("verdicts: must be true or false")
-        options = {str(name): entry for name, entry in tools.items()}
+        options = {str(name): _expanded(name, entry) for name, entry in tools.items()}
         contracts = {name: _contract(name, entry) for name, entry in options.items()}
         return Config(path, contracts, _tenant(document.get("tenant")), verdicts, options)
     except ContractError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _expanded(name: object, entry: Any) -> Any:
+    if not isinstance(entry, dict) or "http" not in entry:
+        return entry
+    # By name, since the providers are built on this package.
+    expand: Any = import_reference("otel_effects.providers.http_config:expand")
+    try:
+        return expand(entry)
+    except ContractError as error:
+        raise ContractError(f"tools.{name}.{error}") from None
 
 
 def _contract(name: str, options: object) -> Contract:
@@ -90,7 +101,7 @@ def _code(options: Mapping[str, Any], resolve: _Resolver) -> dict[str, object]:
             elif option == "rejects" and isinstance(value, list):
                 code[option] = [resolve(reference) for reference in value]
             elif value is not None:
-                code[option] = resolve(value)
+                code[option] = value if isinstance(value, Probe) else resolve(value)
         except ContractError as error:
             raise ContractError(f"{option}: {error}") from None
     return code

@@ -1,0 +1,79 @@
+"""An email sent over SMTP, and looked for over IMAP."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from otel_effects.providers.base import ReadyContract
+from otel_effects.providers.probing import Authority, Inconclusive, probe_of
+from otel_effects.runtime.durations import Duration
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.operation import Operation, current_operation
+
+if TYPE_CHECKING:
+    from email.message import Message
+    from imaplib import IMAP4
+
+_Message = TypeVar("_Message", bound="Message")
+
+
+class EmailContract(ReadyContract):
+    """A `one_shot` write: nothing promises that a second mail with one Message-ID is dropped.
+
+    Args:
+        connect: A function of the operation that opens a new `imaplib` connection and logs in.
+            Without it there is no probe.
+        domain: The sender's domain, for the Message-ID.
+        folder: Where the server files one copy of each mail that it accepts.
+        authority: `authoritative` vouches that it always does, and that nobody removes one.
+        lag: How long the copy may take to show.
+        options: Those of `effect`.
+    """
+
+    def __init__(
+        self,
+        connect: "Callable[[Operation], IMAP4] | None" = None,
+        /,
+        *,
+        domain: str,
+        folder: str = "Sent",
+        authority: Authority = "partial",
+        lag: Duration = 0,
+        **options: Any,
+    ) -> None:
+        if connect is not None and not callable(connect):
+            raise ContractError("the first argument must be a function that opens a connection")
+        if not isinstance(domain, str) or not re.fullmatch("[A-Za-z0-9.-]+", domain):
+            raise ContractError("domain: must be a domain name in ASCII, such as example.com")
+        if not isinstance(folder, str) or not re.fullmatch("[ -~]+", folder):
+            raise ContractError("folder: must be printable ASCII, as the server's LIST spells it")
+        self._connect, self._domain, self._folder = connect, domain, folder
+        ours = {"probe": probe_of(self._find, authority, lag)} if connect else {}
+        super().__init__("one_shot", ours, options)
+
+    def stamp(self, message: _Message, /) -> _Message:
+        """Give `message` the operation's Message-ID, in place of any other, and return it."""
+        message_id = self._message_id(current_operation())
+        del message["Message-ID"]
+        message["Message-ID"] = message_id
+        return message
+
+    def _message_id(self, operation: Operation) -> str:
+        return f"<{operation.id}@{self._domain}>"
+
+    def _find(self, operation: Operation) -> list[str]:
+        assert self._connect is not None
+        message_id = self._message_id(operation)
+        with self._connect(operation) as mailbox:
+            if mailbox.select(_quoted(self._folder), readonly=True)[0] != "OK":
+                raise Inconclusive("the folder cannot be opened")
+            status, lines = mailbox.search(None, "HEADER", "Message-ID", _quoted(message_id))
+        if status != "OK" or None in lines:
+            raise Inconclusive("the server did not answer the search")
+        # A copy's number changes when mail is moved, and one mail would then look like two.
+        return [message_id for line in lines for _ in line.split()]
+
+
+def _quoted(text: str) -> str:
+    """imaplib sends its arguments as they are."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

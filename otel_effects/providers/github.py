@@ -1,0 +1,108 @@
+"""An issue opened on GitHub."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Any
+
+from otel_effects.providers.base import ReadyContract
+from otel_effects.providers.probing import (
+    MAX_PAGES,
+    Authority,
+    Inconclusive,
+    earliest,
+    page_limit,
+    per_operation,
+    probe_of,
+)
+from otel_effects.providers.template import Template, arguments_of
+from otel_effects.runtime.durations import Duration
+from otel_effects.runtime.operation import Operation, current_operation
+
+_PAGE = 100
+_MARKER = re.compile("<!-- otel-effects:([0-9a-f]{32}) -->")
+_REPO = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
+
+
+class GitHubContract(ReadyContract):
+    """A `one_shot` write, found again by a hidden marker among the repository's recent issues.
+
+    Args:
+        client: A PyGithub `Github`, or a function of the operation that gives one.
+        repo: `owner/name`, or placeholders for it such as `acme/{project}`.
+        creator: The login that the tool writes as. Without it, anyone's copy of the marker counts.
+        authority: `authoritative` vouches that nobody deletes or transfers the issue, or edits
+            the marker out.
+        lag: How stale the read may be.
+        options: Those of `effect`.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        /,
+        *,
+        repo: str,
+        creator: str | None = None,
+        authority: Authority = "partial",
+        lag: Duration = 0,
+        **options: Any,
+    ) -> None:
+        self._client = per_operation(client, "get_repo", "a PyGithub Github")
+        self._repo = Template("repo", repo)
+        self._creator = Template("creator", creator or "")
+        ours = {
+            "probe": probe_of(self._find, authority, lag),
+            "keep": arguments_of([self._repo, self._creator]),
+            "ref": _ref,
+        }
+        super().__init__("one_shot", ours, options)
+
+    def stamp(self, body: str | None = None) -> str:
+        """`body` with the operation's marker after it. Others may read it, so it holds no hash."""
+        marker = f"<!-- otel-effects:{current_operation().id} -->"
+        return f"{body}\n\n{marker}" if body else marker
+
+    def _find(self, operation: Operation) -> list[int]:
+        # Issues that are opened between two pages push others onto both.
+        numbers = {
+            issue["number"]
+            for issue in self._issues(operation)
+            if not issue.get("pull_request") and _marked_id(issue.get("body")) == operation.id
+        }
+        return sorted(numbers)
+
+    def _issues(self, operation: Operation) -> Iterator[Mapping[str, Any]]:
+        if not _REPO.fullmatch(repo := self._repo.fill(operation)):
+            raise Inconclusive("repo is not of the form owner/name")
+        since = datetime.fromtimestamp(earliest(operation), UTC)
+        query = {"state": "all", "since": f"{since:%Y-%m-%dT%H:%M:%SZ}", "per_page": _PAGE}
+        if creator := self._creator.fill(operation):
+            query["creator"] = creator
+        # PyGithub keeps the request that it is about to send on a shared connection. A probe on
+        # another thread could send the tool's POST in place of its own GET, so it has its own.
+        shared = self._client(operation).requester
+        with closing(type(shared)(**shared.kwargs)) as requester:
+            for page in range(1, MAX_PAGES + 1):
+                headers, issues = requester.requestJsonAndCheck(
+                    "GET", f"/repos/{repo}/issues", parameters=query | {"page": page}
+                )
+                if not isinstance(issues, list):
+                    raise Inconclusive("GitHub did not answer with a list")
+                yield from issues
+                if 'rel="next"' not in headers.get("link", ""):
+                    return
+        raise page_limit()
+
+
+def _marked_id(body: object) -> str | None:
+    """The last marker is the issue's own. Earlier ones came with text quoted from other issues."""
+    markers: list[str] = _MARKER.findall(body) if isinstance(body, str) else []
+    return markers[-1] if markers else None
+
+
+def _ref(result: Any) -> int | None:
+    """Only from GitHub's own issue. Any other id, beside the probe's, would look like a second."""
+    is_issue = type(result).__module__ == "github.Issue"
+    return int(result.number) if is_issue and _marked_id(result.body) else None

@@ -1,0 +1,73 @@
+"""The GET of an HTTP lookup. Arguments come from a model, so they never steer where it goes."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from otel_effects.providers.http_answer import Answer
+from otel_effects.providers.probing import Inconclusive
+from otel_effects.providers.template import Template
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.operation import Operation
+
+MAX_BYTES = 4 * 1024 * 1024
+_TIMEOUT = 20
+_URL = re.compile(r"(https?://[^/?#{}@\s]+|\{env\.\w+\})([/?][^#\s]*)?")
+_HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
+_HEADER_VALUE = re.compile("[ -~]*")
+
+
+class LookupRequest:
+    def __init__(self, url: object, headers: Mapping[str, Template]) -> None:
+        if not (parts := isinstance(url, str) and _URL.fullmatch(url)):
+            raise ContractError(
+                "lookup: must begin with https://HOST/ or {env.NAME}/, and hold no space, # or "
+                "user name; other placeholders go in the path or the query"
+            )
+        if not all(map(_HEADER_NAME.fullmatch, headers)):
+            raise ContractError("headers: a name is made of letters, digits, - and _")
+        self._base, self._rest = Template("lookup", parts[1]), Template("lookup", parts[2] or "")
+        self._headers = headers
+        self.templates = [self._base, self._rest, *headers.values()]
+
+    def send(self, operation: Operation) -> Answer:
+        """An answer of 200 or 404. Raises for any other."""
+        from urllib import request  # Slow to import, and a config is read at start-up.
+
+        headers = {"Accept": "application/json", "Cache-Control": "no-cache"}
+        for name, template in self._headers.items():
+            headers[name] = template.fill(operation)
+            if not _HEADER_VALUE.fullmatch(headers[name]):
+                raise Inconclusive(f"the header {name} would hold more than printable ASCII")
+        # With no handler for redirects, which would carry the credentials to another host.
+        opener = request.OpenerDirector()
+        for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
+            opener.add_handler(handler)
+        lookup = request.Request(self._url(operation), headers=headers)
+        with opener.open(lookup, timeout=_TIMEOUT) as response:
+            if response.status not in (200, 404):
+                raise Inconclusive(f"the lookup answered {response.status}")
+            body = _json(response.read(MAX_BYTES + 1), response.status)
+            return Answer(response.status, response.headers.get_all("Link", []), body)
+
+    def _url(self, operation: Operation) -> str:
+        base = self._base.fill(operation).rstrip("/")
+        url = base + self._rest.fill(operation, lambda value: quote(value, safe=""))
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise Inconclusive("the lookup URL does not begin with https://HOST")
+        # Quoting does not help here: servers resolve %2E%2E too.
+        if {".", ".."} & set(parts.path.split("/")):
+            raise Inconclusive("an argument would lead the lookup to another path")
+        return url
+
+
+def _json(data: bytes, status: int) -> Any:
+    if len(data) > MAX_BYTES:
+        raise Inconclusive(f"the lookup's answer is larger than {MAX_BYTES} bytes")
+    try:
+        return json.loads(data)
+    except ValueError:
+        raise Inconclusive(f"the lookup answered {status}, and not in JSON") from None

@@ -1,0 +1,108 @@
+"""A message posted with Slack's `chat.postMessage`."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from otel_effects.providers.base import ReadyContract
+from otel_effects.providers.marks import marked_id, match_of
+from otel_effects.providers.probing import (
+    MAX_PAGES,
+    Authority,
+    Inconclusive,
+    earliest,
+    page_limit,
+    per_operation,
+    probe_of,
+)
+from otel_effects.providers.template import Template, arguments_of
+from otel_effects.runtime.durations import Duration
+from otel_effects.runtime.operation import Operation, current_operation
+from otel_effects.runtime.probe import Match
+
+_PAGE = 200
+
+
+class SlackContract(ReadyContract):
+    """A `one_shot` write, found again by its metadata in the channel's history.
+
+    Args:
+        client: A sync `WebClient` that may read the history, or a function of the operation that
+            gives one.
+        channel: The channel's id, or a placeholder for it such as `{channel}`.
+        thread: Likewise the `thread_ts`, if the tool may reply: the history leaves replies out.
+        authority: `authoritative` vouches that nobody deletes the message or edits its metadata.
+        lag: How stale the read may be.
+        options: Those of `effect`.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        /,
+        *,
+        channel: str,
+        thread: str | None = None,
+        authority: Authority = "partial",
+        lag: Duration = 0,
+        **options: Any,
+    ) -> None:
+        self._client = per_operation(client, "conversations_history", "a slack_sdk WebClient")
+        self._channel = Template("channel", channel)
+        self._thread = Template("thread", thread or "")
+        ours = {
+            "probe": probe_of(self._find, authority, lag),
+            "keep": arguments_of([self._channel, self._thread]),
+            "ref": _ref,
+        }
+        super().__init__("one_shot", ours, options)
+
+    def stamp(self, metadata: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The `metadata` for `chat_postMessage`: the given one, with the operation's added."""
+        stamped = {"event_type": "otel_effects_operation", **(metadata or {})}
+        payload = (metadata or {}).get("event_payload") or {}
+        return stamped | {"event_payload": {**payload, **current_operation().metadata}}
+
+    def _find(self, operation: Operation) -> Iterator[Match]:
+        # A thread's first message may come again on each page.
+        for message in {message["ts"]: message for message in self._messages(operation)}.values():
+            if match := match_of(operation, message["ts"], _payload(message)):
+                yield match
+
+    def _messages(self, operation: Operation) -> Iterator[Mapping[str, Any]]:
+        client = self._client(operation)
+        read = client.conversations_history
+        # A tool with an optional thread argument posts to the channel when that is left out.
+        if all(operation.kept.get(name) for name in arguments_of([self._thread])) and (
+            thread := self._thread.fill(operation)
+        ):
+            read = partial(client.conversations_replies, ts=thread)
+        channel, oldest, cursor = self._channel.fill(operation), str(earliest(operation)), None
+        for _ in range(MAX_PAGES):
+            page = read(
+                channel=channel,
+                oldest=oldest,
+                limit=_PAGE,
+                include_all_metadata=True,
+                cursor=cursor,
+            )
+            cursor = (page.get("response_metadata") or {}).get("next_cursor")
+            if page.get("is_limited") or (page.get("has_more") and not cursor):
+                raise Inconclusive("Slack withheld part of the history")
+            yield from page["messages"]
+            if not cursor:
+                return
+        raise page_limit()
+
+
+def _payload(message: Mapping[str, Any]) -> object:
+    return (message.get("metadata") or {}).get("event_payload")
+
+
+def _ref(result: Any) -> str | None:
+    """Only from Slack's own answer. Any other id, beside the probe's, would look like a second."""
+    answer = result.data if hasattr(result, "api_url") else result
+    message = answer.get("message") if isinstance(answer, Mapping) else None
+    if isinstance(message, Mapping) and marked_id(_payload(message)):
+        return message.get("ts")
+    return None

@@ -1,0 +1,166 @@
+"""An object created through Stripe's v1 API."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from otel_effects.providers.base import ReadyContract
+from otel_effects.providers.marks import OPERATION_ID, marked_id, match_of
+from otel_effects.providers.probing import (
+    MAX_PAGES,
+    Authority,
+    Inconclusive,
+    earliest,
+    page_limit,
+    per_operation,
+    probe_of,
+)
+from otel_effects.providers.template import Template, arguments_of
+from otel_effects.runtime.durations import Duration
+from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.operation import Operation, current_operation
+from otel_effects.runtime.probe import Match
+from otel_effects.runtime.reports import report
+from otel_effects.telemetry.contain import contained
+
+_Result = TypeVar("_Result")
+_PAGE = 100
+
+
+class StripeContract(ReadyContract):
+    """A `keyed` write, found again by its metadata.
+
+    It has no `settle`, since Stripe may finish the work of a 500 at any later time.
+
+    Args:
+        service: The service that the tool creates with, such as `client.v1.payment_intents`, or a
+            function of the operation that gives it.
+        where: Filters that shorten the list, such as `{"customer": "{customer_id}"}`.
+        search: Ask the search index, which lags, and do not list.
+        authority: `authoritative` vouches that nobody deletes the object or edits its metadata.
+        lag: How stale the read may be.
+        options: Those of `effect`.
+    """
+
+    def __init__(
+        self,
+        service: Any,
+        /,
+        *,
+        where: Mapping[str, str] | None = None,
+        search: bool = False,
+        authority: Authority = "partial",
+        lag: Duration = 0,
+        **options: Any,
+    ) -> None:
+        from stripe import CardError
+
+        self._service = per_operation(
+            service, "list", "a service of a StripeClient, such as client.v1.charges"
+        )
+        self._where = {
+            name: Template(f"where.{name}", text) for name, text in (where or {}).items()
+        }
+        self._objects = self._search if search else self._list
+        probe = probe_of(self._find, authority, lag)
+        if search and (where or probe.authority == "authoritative"):
+            raise ContractError(
+                "search: it takes no `where`, and an index that lags is never authoritative"
+            )
+        ours = {
+            "key_window": "24h",
+            "probe": probe,
+            "keep": arguments_of(self._where.values()),
+            "ref": _ref,
+            # A decline is the answer stored under the key. A 400, 401 or 429 is given before the
+            # key is looked up, so it may follow a hidden retry's earlier request that applied.
+            "rejects": CardError,
+        }
+        super().__init__("keyed", ours, options)
+
+    def stamp(
+        self, params: Mapping[str, Any], options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """The keyword arguments for `create`, with the operation's metadata and key added."""
+        operation, options = current_operation(), dict(options or {})
+        if not options.get("idempotency_key"):
+            options["idempotency_key"] = operation.idempotency_key
+        metadata = {**(params.get("metadata") or {}), **operation.metadata}
+        return {"params": {**params, "metadata": metadata}, "options": options}
+
+    def receipt(self, created: _Result, /) -> _Result:
+        """Return what `create` returned, having noted whether Stripe replayed it."""
+        with contained("reading Stripe's replay header"):
+            _note_replay(created)
+        return created
+
+    def report(self, event: Any, event_type: str) -> bool:
+        """Record a webhook's event, if it is of this type and about an operation's object.
+
+        The type must be given because Stripe copies metadata to related objects, which would pass
+        for duplicates, and announces objects whose payment then fails.
+        """
+        event = _plain(event)
+        if event.get("type") != event_type:
+            return False
+        found = _plain(event["data"]["object"])
+        operation_id = marked_id(found.get("metadata"))
+        if operation_id is None or _failed(found):
+            return False
+        report(operation_id, found["id"])
+        return True
+
+    def _find(self, operation: Operation) -> Iterator[Match]:
+        for found in {found["id"]: found for found in self._objects(operation)}.values():
+            match = match_of(operation, found["id"], found.get("metadata"))
+            if match and found.get("status") == "canceled":
+                raise Inconclusive("the object was cancelled, perhaps before it took effect")
+            if match and not _failed(found):
+                yield match
+
+    def _list(self, operation: Operation) -> Iterator[Mapping[str, Any]]:
+        service = self._service(operation)
+        params: dict[str, Any] = {name: text.fill(operation) for name, text in self._where.items()}
+        params |= {"created": {"gt": earliest(operation)}, "limit": _PAGE}
+        for _ in range(MAX_PAGES):
+            page = _plain(service.list(params=params))
+            yield from page["data"]
+            if not page["has_more"]:
+                return
+            params = params | {"starting_after": page["data"][-1]["id"]}
+        raise page_limit()
+
+    def _search(self, operation: Operation) -> Iterator[Mapping[str, Any]]:
+        params = {"query": f"metadata['{OPERATION_ID}']:'{operation.id}'", "limit": _PAGE}
+        page = _plain(self._service(operation).search(params=params))
+        if page["has_more"]:
+            raise Inconclusive("the search has more than a page of results")
+        yield from page["data"]
+
+
+def _plain(found: Any) -> Mapping[str, Any]:
+    plain: Mapping[str, Any] = found.to_dict() if hasattr(found, "to_dict") else found
+    return plain
+
+
+def _failed(found: Mapping[str, Any]) -> bool:
+    """A declined payment leaves an object behind, metadata and all, and moves no money."""
+    if found.get("status") == "requires_payment_method":
+        return bool(found.get("last_payment_error"))
+    return found.get("status") == "failed"
+
+
+def _note_replay(created: Any) -> None:
+    operation, found = current_operation(), _plain(created)
+    headers = {name.lower(): value for name, value in created.last_response.headers.items()}
+    match = match_of(operation, found["id"], found.get("metadata"))
+    replayed = headers.get("idempotent-replayed") == "true"
+    if replayed and match and match.request_hash and not _failed(found):
+        operation.replayed(match.request_hash)
+
+
+def _ref(result: Any) -> str | None:
+    """Only from Stripe's own object. Any other id, beside the probe's, would look like a second."""
+    found = _plain(result) if hasattr(result, "last_response") else result
+    if isinstance(found, Mapping) and "object" in found and marked_id(found.get("metadata")):
+        return found.get("id")
+    return None
