@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from otel_effects import ContractError, effect
+from otel_effects import ContractError
 from otel_effects.providers import SqsContract
+from otel_effects.surface import Surface
 from tests.providers.rigs.steps import FOUND, settled
 
 
@@ -16,16 +17,18 @@ def test_importing_loads_no_sdk():
 
 
 @pytest.mark.parametrize("rig", ["slack"], indirect=True)
-def test_the_options_alone_make_the_same_contract(world, rig):
+def test_the_options_make_the_same_contract_on_a_surfaces_verb(world, rig):
     rig.tool(keep="text")
-    posts = rig.contract
+    posts, surface = rig.contract, Surface("desk", "1.0.0")
 
-    @effect(posts.tool_class, **posts.options)
-    def post(channel, text):
+    @surface.verb(posts.tool_class, **posts.options)
+    def post(channel: str, text: str) -> None:
+        """Post a message."""
         rig.client.chat_postMessage(channel=channel, text=text, metadata=posts.stamp())
 
-    post("C1", "one")
-    assert (settled(world), world.records()[0].kept) == (FOUND, {"channel": "C1", "text": "one"})
+    surface.bind().call("post", {"channel": "C1", "text": "one"})
+    assert (settled(world), rig.held()) == (FOUND, ["one"])
+    assert world.records()[0].kept == {"channel": "C1", "text": "one"}
 
 
 def test_the_users_options_replace_ours_and_add_to_rejects():
