@@ -1,0 +1,77 @@
+"""From a request's bytes to its commit, without the network."""
+
+import json
+import sqlite3
+from contextlib import closing
+from functools import partial
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from benchmarks.bench import traffic
+from benchmarks.bench.timing import Row, as_rate, interleave
+from otel_effects.analysis.calls import Contracts
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.url import open_store
+from otel_effects_processor import sweeper
+from otel_effects_processor.batch import Batch
+from otel_effects_processor.books import Books
+from otel_effects_processor.ingest import ingest
+from otel_effects_processor.otlp import read_protobuf
+
+
+def parse(body):
+    return [
+        (span, {p.key: getattr(p.value, p.value.WhichOneof("value")) for p in span.attributes})
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans
+        for scope in resource.scope_spans
+        for span in scope.spans
+    ]
+
+
+def commit(db, body):
+    rows = [(span.trace_id + span.span_id, json.dumps(found)) for span, found in parse(body)]
+    with db:
+        db.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?)", rows)
+
+
+def books_at(path, grace):
+    store = open_store(f"sqlite:///{path}")
+    contracts = Contracts({}, None)
+    return Books(store=store, settings=Settings(), contracts=contracts, grace=grace, forwards=False)
+
+
+def take(books, body):
+    batch = Batch(books.contracts, books.clock())
+    for span in read_protobuf(body, batch.add_unreadable):
+        batch.add(span)
+    ingest(books, batch)
+    assert not batch.rejected
+
+
+def take_and_announce(books, body):
+    take(books, body)
+    while sweeper.sweep(books):
+        pass
+
+
+def measure(folder):
+    waiting, prompt = books_at(folder / "a.db", 3600), books_at(folder / "b.db", 0.000_001)
+    with closing(sqlite3.connect(folder / "bare.db")) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("CREATE TABLE spans (id BLOB PRIMARY KEY, attributes TEXT)")
+        found = interleave(
+            {
+                "commit": traffic.per_span(partial(commit, db), traffic.evidence),
+                "verdicts": traffic.per_span(partial(take, waiting), traffic.evidence),
+                "all": traffic.per_span(partial(take_and_announce, prompt), traffic.evidence),
+                "parse": traffic.per_span(parse, traffic.other_spans),
+                "others": traffic.per_span(partial(take, waiting), traffic.other_spans),
+            },
+            rounds=15,
+        )
+    bare = "Parse, read and commit the spans", found["commit"]
+    yield Row("Ingest with verdicts, SQLite", found["verdicts"], *bare, at_least=0.5, show=as_rate)
+    yield Row("The same, with the work after the grace period", found["all"], *bare, show=as_rate)
+    bare = "Parse and read the spans", found["parse"]
+    yield Row("Spans that are not tool spans", found["others"], *bare, at_least=1, show=as_rate)
