@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import socket
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import time
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -16,6 +18,7 @@ from otel_effects.store.migrations import MIGRATIONS, migrate, stored_version
 from otel_effects.store.transaction import Transaction
 
 MAX_CONNECTIONS = 8
+ANSWER_TIMEOUT = 2 * BUSY_TIMEOUT
 
 # The URL overrides these. Without them, a lost server would hold a tool call for minutes.
 _DEFAULTS = {
@@ -26,11 +29,11 @@ _DEFAULTS = {
     "keepalives_idle": 5,
     "keepalives_interval": 2,
 }
-# Set for each transaction, so that they hold behind a pooler too. The second frees the locks of
-# a process that froze.
+# Set for each transaction, so that they hold behind a pooler too.
+_FREE_IF_FROZEN = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _LIMITS = (
     f"SET LOCAL lock_timeout = {BUSY_TIMEOUT * 1000:.0f};"
-    "SET LOCAL idle_in_transaction_session_timeout = '15s'"
+    f"SET LOCAL statement_timeout = {ANSWER_TIMEOUT * 1000:.0f}; {_FREE_IF_FROZEN}"
 )
 _READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_LIMITS}"
 # Each statement must see what was committed while we waited for a lock.
@@ -43,10 +46,40 @@ _SYNCED = (
 )
 
 
+class _Impatient(psycopg.Connection[Any]):
+    """Gives up on a frozen server or pooler. Its kernel answers for it, so TCP never would."""
+
+    migrating = False  # That may take as long as the tables are large.
+    gave_up = False
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(gen if self.migrating else self._in_time(gen), *args, **kwargs)
+
+    def _in_time(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """psycopg resumes it several times a second, even while the socket is silent."""
+        give_up = time.monotonic() + ANSWER_TIMEOUT
+        try:
+            wanted = next(exchange)
+            while True:
+                ready = yield wanted
+                if not ready and time.monotonic() > give_up:
+                    self._hang_up()
+                wanted = exchange.send(ready)
+        except StopIteration as done:
+            return done.value
+
+    def _hang_up(self) -> None:
+        """psycopg then fails as for any lost connection, whatever it was in the middle of."""
+        self.gave_up = True
+        family, kind = socket.AF_INET, socket.SOCK_STREAM  # Of no account to `shutdown`.
+        with suppress(OSError), socket.fromfd(self.fileno(), family, kind) as line:
+            line.shutdown(socket.SHUT_RDWR)
+
+
 class _Connection:
     """Speaks the queries' dialect."""
 
-    def __init__(self, raw: psycopg.Connection[Any]) -> None:
+    def __init__(self, raw: _Impatient) -> None:
         self.raw = raw
         self.process = os.getpid()
 
@@ -108,7 +141,9 @@ class PostgresStore(Store):
             self._idle.append(connection)
             connection = None
         except psycopg.Error as error:
-            raise StoreError(f"cannot use the store {self.location}: {_cause(error)}") from None
+            silent = connection and connection.raw.gave_up
+            cause = f"it did not answer within {ANSWER_TIMEOUT:g} s" if silent else _cause(error)
+            raise StoreError(f"cannot use the store {self.location}: {cause}") from None
         finally:
             if connection:
                 connection.raw.close()  # Rolls back, whatever state it is in.
@@ -130,7 +165,7 @@ class PostgresStore(Store):
                 # The server has restarted. Nothing is done yet, so a new connection is safe.
                 connection.raw.close()
                 self.close()
-        connection = _Connection(psycopg.connect(autocommit=True, **self._options))
+        connection = _Connection(_Impatient.connect(autocommit=True, **self._options))
         try:
             self._prepare(connection)
             connection.raw.execute(begin, prepare=False)
@@ -144,10 +179,16 @@ class PostgresStore(Store):
         if not ours and not self._create:
             raise StoreMissing(self.location)
         try:
+            # In any other, one name in the wrong alphabet would fail its batch for ever.
+            encoding = connection.raw.info.parameter_status("server_encoding")
+            if encoding not in ("UTF8", "SQL_ASCII"):
+                raise StoreError(f"its encoding is {encoding}; create the database with UTF8")
             if (stored_version(connection) if ours else 0) < max(MIGRATIONS):
-                connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_FREE_IF_FROZEN}")
                 connection.acquire(["migrations"])
+                connection.raw.migrating = True
                 migrate(connection)
+                connection.raw.migrating = False
                 connection.raw.commit()
         except StoreError as error:
             raise StoreError(f"cannot open the store {self.location}: {error}") from None

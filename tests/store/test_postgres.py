@@ -1,3 +1,5 @@
+import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -42,6 +44,33 @@ def test_the_first_call_after_a_restart_succeeds(store, postgres):
     postgres.start()
     with store.read() as transaction:
         assert transaction.dead_writers("shop", 5) == [("w", 0)]
+
+
+@pytest.mark.parametrize("step", ["execute", "executemany", "commit"])
+def test_a_frozen_server_is_given_up(store, monkeypatch, step):
+    """Its kernel still acknowledges every packet, so no TCP timeout notices."""
+    with store.read() as transaction:
+        ((backend,),) = transaction.rows("SELECT pg_backend_pid()")
+
+    def write_while_it_freezes():
+        with store.write() as transaction:
+            patch.setattr("otel_effects.store.postgres.ANSWER_TIMEOUT", 0.2)
+            os.kill(backend, signal.SIGSTOP)
+            if step != "commit":
+                getattr(transaction, step)("SELECT 1", [()] if step == "executemany" else ())
+
+    try:
+        with monkeypatch.context() as patch, pytest.raises(StoreError, match="did not answer"):
+            write_while_it_freezes()
+        assert [save(store, "a")] == list(known.records(store))
+    finally:
+        os.kill(backend, signal.SIGCONT)
+
+
+def test_a_database_that_cannot_hold_every_name_is_refused_at_once(url):
+    sql(url, "CREATE DATABASE latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0")
+    with pytest.raises(StoreError, match=r"LATIN1.*UTF8"):
+        save(open_store(url.rpartition("/")[0] + "/latin"), "a")
 
 
 @pytest.mark.parametrize(
