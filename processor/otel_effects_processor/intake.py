@@ -73,7 +73,11 @@ class Intake:
         except TimeoutError:
             raise RequestRefused(Cause.UNAVAILABLE, "the body came too slowly") from None
         with self._health.duration.time():
-            return await asyncio.wrap_future(self._workers.submit(self._commit, body, read))
+            work = asyncio.wrap_future(self._workers.submit(self._commit, body, read))
+            try:
+                return await asyncio.shield(work)
+            finally:  # The sender may have given up, but its body is held until the work is done.
+                await asyncio.wait([work])
 
     def _commit(self, body: bytes, read: Reader) -> ExportTraceServiceResponse:
         batch = Batch(self._books.contracts, self._books.clock())

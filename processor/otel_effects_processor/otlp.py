@@ -5,10 +5,11 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from otel_effects.core.evidence import SpanId
@@ -17,11 +18,14 @@ from otel_effects.telemetry import otlp_json
 from otel_effects.telemetry.foreign import MARKERS
 from otel_effects.telemetry.otlp_json import NotOtlp
 from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
+from otel_effects_processor import wire
 from otel_effects_processor.refusal import Cause, RequestRefused
 
 MAX_REQUEST_BYTES = 20 * 1024 * 1024  # As much as a Collector's own HTTP receiver takes.
 
 _OF_INTEREST = MARKERS | {names.KIND}
+# Field numbers: of a request, and then alike of ResourceSpans and ScopeSpans.
+_RESOURCE_SPANS, _ORIGIN, _MEMBERS = 1, 1, 2
 
 Spare = Callable[[NotOtlp], None]
 # Yields None for a span that cannot be about a tool, without the cost of reading it.
@@ -54,25 +58,40 @@ def read_json(body: bytes, spare: Spare) -> Iterator[SpanData | None]:
 
 def read_protobuf(body: bytes, spare: Spare) -> Iterator[SpanData | None]:
     try:
-        request = ExportTraceServiceRequest.FromString(body)
+        for resource_spans in wire.parts(memoryview(body), _RESOURCE_SPANS):
+            resource = wire.parse(Resource, b"".join(wire.parts(resource_spans, _ORIGIN)))
+            name = _attributes(resource.attributes).get(names.SERVICE_NAME)
+            service = name if name and isinstance(name, str) else names.UNKNOWN_SERVICE
+            for scope_spans in wire.parts(resource_spans, _MEMBERS):
+                scope = wire.parse(InstrumentationScope, b"".join(wire.parts(scope_spans, _ORIGIN)))
+                for data in wire.parts(scope_spans, _MEMBERS):
+                    try:
+                        yield _read_span(data, service, scope.name)
+                    except NotOtlp as fault:
+                        fault.attributes = _readable_attributes(data)
+                        spare(fault)
     except DecodeError:
         raise RequestRefused(Cause.INVALID, "the body is not an OTLP trace request") from None
-    for resource_spans in request.resource_spans:
-        name = _attributes(resource_spans.resource.attributes).get(names.SERVICE_NAME)
-        service = name if name and isinstance(name, str) else names.UNKNOWN_SERVICE
-        for scope_spans in resource_spans.scope_spans:
-            for span in scope_spans.spans:
-                if _OF_INTEREST.isdisjoint([pair.key for pair in span.attributes]):
-                    yield None
-                elif (len(span.trace_id), len(span.span_id)) != (16, 8):
-                    fault = NotOtlp("a span's trace id must be 16 bytes, and its span id 8")
-                    fault.attributes = _attributes(span.attributes)
-                    spare(fault)
-                else:
-                    yield _span(span, service, scope_spans.scope.name)
 
 
-def _span(span: Span, service: str, scope: str) -> SpanData:
+def _readable_attributes(span: memoryview) -> dict[str, object]:
+    readable: dict[str, object] = {}
+    with suppress(DecodeError):
+        for pair in wire.parts(span, Span.ATTRIBUTES_FIELD_NUMBER):
+            with suppress(DecodeError):
+                readable |= _attributes([wire.parse(KeyValue, pair)])
+    return readable
+
+
+def _read_span(data: memoryview, service: str, scope: str) -> SpanData | None:
+    try:
+        span = wire.parse(Span, data)
+    except DecodeError:
+        raise NotOtlp("a span is not valid protobuf, or is nested too deeply") from None
+    if _OF_INTEREST.isdisjoint(pair.key for pair in span.attributes):
+        return None
+    if (len(span.trace_id), len(span.span_id)) != (16, 8):
+        raise NotOtlp("a span's trace id must be 16 bytes, and its span id 8")
     exceptions = [event for event in span.events if event.name == "exception"]
     raised = _attributes(exceptions[-1].attributes).get("exception.type") if exceptions else None
     return SpanData(

@@ -1,17 +1,23 @@
 """The duties of an OTLP server."""
 
+import asyncio
 import gzip
 import json
 import signal
 import socket
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import grpc
 import pytest
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_effects_processor.intake import MAX_IN_FLIGHT
+from otel_effects_processor.access import Access
+from otel_effects_processor.books import Books
+from otel_effects_processor.health import Health
+from otel_effects_processor.intake import MAX_IN_FLIGHT, Intake
 from otel_effects_processor.otlp import MAX_REQUEST_BYTES
 from tests.support import otlp
 from tests.support.processor import as_protobuf, attempt, probe
@@ -105,6 +111,66 @@ def test_a_span_with_a_wrong_id_spares_its_neighbours(processor):
     assert answer.partial_success.rejected_spans == 1
     found = [bool(processor.operation(name)) for name in ("json", "protobuf", "wrong id")]
     assert found == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "rejected", "reason"),
+    [("note", 0, "acknowledged"), ("effect.ref", 1, "missing_evidence")],
+)
+def test_text_that_is_not_utf8_spoils_only_its_attribute(processor, attribute, rejected, reason):
+    name = f"cut {attribute}"
+    odd = attempt(name, 1, "ok", number=2, more={attribute: "café"})
+    body = protobuf(attempt(name, 0, "rejected"), odd).replace("é".encode(), b"e\xc3")
+    assert over_grpc(processor, body).partial_success.rejected_spans == rejected
+    assert processor.operation(name)["reason"] == reason
+
+
+def test_a_span_that_protobuf_cannot_read_leaves_a_gap(processor):
+    odd = attempt("torn", 1, "ok", number=2, more={"note": "abcd"})
+    body = protobuf(attempt("torn", 0, "rejected"), odd).replace(b"\x04abcd", b"\x09abcd")
+    assert over_grpc(processor, body).partial_success.rejected_spans == 1
+    assert processor.operation("torn")["reason"] == "missing_evidence"
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="/proc is not part of the project")
+def test_memory_does_not_grow_with_the_number_of_spans_in_a_request(serve):
+    processor, request = serve(), as_protobuf(otlp.request())
+    request.resource_spans[0].scope_spans[0].MergeFromString(b"\x12\x00" * 500_000)
+    status = Path(f"/proc/{processor.process.pid}/status")
+
+    def peak_kib():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0])
+
+    before = peak_kib()
+    over_grpc(processor, request.SerializeToString())
+    assert peak_kib() - before < 30_000
+
+
+def test_a_request_that_its_sender_gave_up_keeps_its_place_while_we_hold_its_body():
+    begun, release, health = threading.Event(), threading.Event(), Health()
+    books = Books(store=None, settings=None, contracts=None, grace=0, forwards=False)
+    intake = Intake(books, Access((), None, open_reads=True), health)
+
+    def read(body, spare):
+        begun.set()
+        release.wait()
+        return ()
+
+    async def receive():
+        return b"", read
+
+    async def give_up():
+        request = asyncio.create_task(intake.export("grpc", None, receive))
+        await asyncio.to_thread(begun.wait)
+        request.cancel()
+        await asyncio.wait([request], timeout=0.05)
+        held = health.registry.get_sample_value("effect_processor_requests_in_flight")
+        release.set()
+        await asyncio.wait([request])
+        return held, health.registry.get_sample_value("effect_processor_requests_in_flight")
+
+    with closing(intake):
+        assert asyncio.run(give_up()) == (1, 0)
 
 
 def test_a_locked_store_is_retried_and_the_retry_counts_once(serve, store_url):

@@ -1,0 +1,71 @@
+"""Protobuf messages, a part at a time.
+
+Parsed whole, a request can take 90 times its size in memory, and one bad span loses all the others.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_MAX_DEPTH = 100  # Protobuf's own.
+_UNDECODED_TO_NUL = dict.fromkeys(range(0xDC80, 0xDD00), 0)
+
+_Message = TypeVar("_Message", bound=Message)
+
+
+def parts(message: memoryview, number: int) -> Iterator[memoryview]:
+    """The messages in one field. Raises `DecodeError`."""
+    return (content for found, content in _fields(message) if found == number)
+
+
+def parse(kind: type[_Message], data: bytes | memoryview) -> _Message:
+    """Python's protobuf refuses text that is not UTF-8, which other SDKs send and a Collector
+    passes on. Each such byte becomes NUL, which is refused only in attributes that we rely on."""
+    try:
+        return kind.FromString(bytes(data))
+    except DecodeError:
+        mended = bytearray(data)
+        _mend_text(memoryview(mended), kind.DESCRIPTOR, _MAX_DEPTH)
+        return kind.FromString(bytes(mended))
+
+
+def _mend_text(message: memoryview, descriptor: Any, depth: int) -> None:
+    for number, content in _fields(message):
+        field = descriptor.fields_by_number.get(number)
+        if field and field.type == field.TYPE_STRING:
+            text = str(content, "utf-8", "surrogateescape")
+            content[:] = text.translate(_UNDECODED_TO_NUL).encode()
+        elif field and field.message_type and depth:
+            _mend_text(content, field.message_type, depth - 1)
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Those that have a length: messages, text and bytes."""
+    at = 0
+    while at < len(message):
+        tag, at = _varint(message, at)
+        number, kind = divmod(tag, 8)
+        if kind == _VARINT:
+            size, at = 0, _varint(message, at)[1]
+        elif kind == _DELIMITED:
+            size, at = _varint(message, at)
+        else:
+            size = _FIXED_SIZES.get(kind, -1)
+        if not number or not 0 <= size <= len(message) - at:
+            raise DecodeError
+        if kind == _DELIMITED:
+            yield number, message[at : at + size]
+        at += size
+
+
+def _varint(message: memoryview, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    value = 0
+    for index, byte in enumerate(message[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, at + index + 1
+    raise DecodeError
