@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from otel_effects.core.advice import Next, State
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import (
+    LEASE_EXPIRED,
     Attempt,
     Evidence,
     Resolution,
@@ -48,11 +49,16 @@ def combine(recorded: Sequence[Evidence], heard: Sequence[Evidence]) -> list[Evi
         if own is None:
             if not (dispatched_here and is_reported_ruling(record)):
                 by_id[record.id] = record
-        elif is_pending(own):
+        elif _end_is_unknown(own):
             by_id[record.id] = prevailing(own, record)
         else:
             by_id[record.id] = replace(own, span=record.span)  # The ledger has only its parent's.
     return merge(by_id.values())
+
+
+def _end_is_unknown(own: Evidence) -> bool:
+    """A process may have sent the span of an end that it did not live to write down."""
+    return is_pending(own) or (isinstance(own, Attempt) and own.error_type == LEASE_EXPIRED)
 
 
 def is_reported_ruling(heard: Evidence) -> bool:

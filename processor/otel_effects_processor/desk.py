@@ -3,6 +3,7 @@ store."""
 
 import base64
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -14,6 +15,7 @@ from otel_effects.core.verdict import Verdict
 from otel_effects.runtime.ledger import Ledger
 from otel_effects.runtime.resolution import resolve
 from otel_effects.store import known
+from otel_effects.store.errors import StoreError
 from otel_effects.store.record import Record
 from otel_effects.store.sql import Session
 from otel_effects.telemetry import metrics
@@ -109,7 +111,9 @@ class Desk:
         """Raises `NotResolved`."""
         by, note, version = decision.by, decision.note, decision.version
         resolve(self._ledger, operation_id, decision.resolution, by=by, note=note, version=version)
-        notice(self.books, [operation_id])  # So that the very next list shows it.
+        # So that the very next list shows it. The ruling stands if this fails: none must repeat it.
+        with suppress(StoreError):
+            notice(self.books, [operation_id])
 
     def _cases(self, session: Session, operation_ids: list[str]) -> list[Case]:
         now, found = self.books.clock(), known.by_ids(session, operation_ids)

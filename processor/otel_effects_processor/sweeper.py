@@ -1,12 +1,14 @@
 """What happens without new input: deadlines, the end of a grace period, the ledger's changes, and
 pruning. Every replica does all of it; whoever comes second finds nothing left to do."""
 
+from otel_effects.core.evidence import is_pending
 from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.observed import Observed
 from otel_effects.store.record import Record
 from otel_effects.store.sql import PAGE, decode, marks
 from otel_effects.telemetry.contain import warn_once
 from otel_effects_processor import outbox, traces
-from otel_effects_processor.books import Books
+from otel_effects_processor.books import Books, Posting
 
 _PRUNE_PAGE = 2000
 _TRACE_PAGE = 50
@@ -34,7 +36,7 @@ def sweep(books: Books) -> bool:
             traces.settle(posting, quiet_traces)
     for operation_ids in filter(None, (due, lasting)):
         with books.posting() as posting:
-            posting.open(operation_ids)
+            _forget_withdrawn(posting, posting.open(operation_ids))
     return PAGE in map(len, (unnoticed, due, lasting)) or len(quiet_traces) == _TRACE_PAGE
 
 
@@ -44,14 +46,13 @@ def notice(books: Books, operation_ids: list[str]) -> None:
     So an attempt is seen even if its process died before it could send a span.
     """
     with books.posting() as posting:
-        posting.transaction.hold(operation_ids)
+        opened = posting.open(operation_ids)
         rows = posting.transaction.rows(
-            f"UPDATE effect_operations SET unnoticed = 0 WHERE id IN ({marks(operation_ids)}) "
-            "AND unnoticed = 1 RETURNING id, record",
+            "SELECT id, updated_at, record FROM effect_operations "
+            f"WHERE id IN ({marks(operation_ids)}) AND unnoticed = 1",
             *operation_ids,
         )
-        opened = posting.open(operation_ids)
-        for operation_id, text in rows:
+        for operation_id, _, text in rows:
             try:
                 record = decode(Record, operation_id, text)
             except UnreadableRecord as error:
@@ -61,6 +62,24 @@ def notice(books: Books, operation_ids: list[str]) -> None:
             if record.subject.tool or not observed.heard:
                 observed.subject = record.subject
             observed.recorded, observed.updated_at = record.evidence, posting.now
+    # Apart and brief, so that no tool call waits while we judge, or wait for another replica.
+    with books.store.write() as transaction:
+        transaction.hold([row[0] for row in rows])
+        transaction.executemany(
+            "UPDATE effect_operations SET unnoticed = 0 "
+            "WHERE id = ? AND updated_at = ? AND record = ?",
+            rows,
+        )
+
+
+def _forget_withdrawn(posting: Posting, opened: dict[str, Observed]) -> None:
+    """A receipt that another layer took over is deleted from the ledger, with no mark to notice.
+    Nothing else takes a pending attempt out of it."""
+    running = [name for name, known in opened.items() if any(map(is_pending, known.recorded))]
+    if running:
+        sql = f"SELECT id FROM effect_operations WHERE id IN ({marks(running)})"
+        for name in set(running) - {row[0] for row in posting.transaction.rows(sql, *running)}:
+            opened[name].recorded = []
 
 
 def prune(books: Books) -> bool:

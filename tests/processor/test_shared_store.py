@@ -1,14 +1,20 @@
 """An agent and a processor on one database."""
 
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from otel_effects import run
+from otel_effects.core.evidence import LEASE_EXPIRED
 from otel_effects.runtime.engine import using
-from tests.support import otlp
+from otel_effects.store.url import open_store
+from tests.support import evidence, otlp
 from tests.support.cli import cli
 from tests.support.processor import SEND, TOKENS, attempt, bearer, just_now, probe, ruling
-from tests.support.world import FakeClock, World, eventually, refused
+from tests.support.stored import save
+from tests.support.world import FakeClock, World, connect, eventually, refused, sql
 
 
 @pytest.fixture
@@ -120,3 +126,40 @@ def test_the_command_resolves_what_only_the_processor_knows(processor):
     assert finished.code == 0
     eventually(lambda: processor.metric("effect_operations", verdict="verified_not_applied"))
     assert processor.operation("Go-1")["in_ledger"] is False
+
+
+def test_a_span_tells_how_an_attempt_ended_where_the_ledger_only_presumed(processor):
+    presumed = replace(evidence.attempt(0, "no_response"), error_type=LEASE_EXPIRED)
+    with closing(open_store(processor.store)) as store:
+        save(store, "a", presumed)
+    processor.send(attempt("a", 0, "ok", more={"effect.evidence.id": presumed.id}))
+    assert processor.operation("a")["reason"] == "acknowledged"
+
+
+def test_a_receipt_that_was_withdrawn_leaves_no_operation_behind(serve, store_url):
+    processor = serve("--grace", "1h", store=store_url)
+    with closing(open_store(store_url)) as store:
+        save(store, "a", evidence.attempt(0, "pending"))
+        eventually(lambda: processor.metric("effect_operations"))
+        with store.write() as transaction:
+            transaction.delete("a")
+    processor.kill()
+    processor.start("--grace", "0")
+    eventually(lambda: not processor.operations(), 10)
+    assert processor.metric("effect_operations") == processor.metric("effect_verdicts_total") == 0
+
+
+def test_a_processor_that_is_held_up_does_not_hold_the_ledger(serve, postgres):
+    url = serve(store=postgres.new_database()).store
+    with connect(url) as other_replica, closing(open_store(url)) as store:
+        other_replica.execute("BEGIN; LOCK effect_totals IN EXCLUSIVE MODE")
+        save(store, "a")
+        eventually(lambda: sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        assert sql(url, "SELECT id FROM effect_operations FOR UPDATE NOWAIT") == [("a",)]
+
+
+def test_a_ruling_that_was_recorded_is_not_reported_as_failed(serve, postgres):
+    processor = serve(store=postgres.new_database(), env=TOKENS)
+    processor.send(attempt("a", 0, "no_response"))
+    sql(processor.store, "ALTER TABLE effect_totals RENAME TO out_of_reach")
+    assert resolve(processor, "a", "not_applied").json()["reason"] == "human"
