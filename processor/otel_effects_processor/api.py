@@ -10,14 +10,14 @@ from otel_effects.runtime.resolution import NotResolved, evidence_version
 from otel_effects.runtime.shapes import in_brief, in_detail
 from otel_effects_processor.access import OPERATOR_TOKEN, Access, bearer
 from otel_effects_processor.desk import Case, Decision, Desk, Query
-from otel_effects_processor.web import parse, small_body
+from otel_effects_processor.web import ID, parse, small_body
 
 
 class Api:
     def __init__(self, desk: Desk, access: Access) -> None:
         self._desk = desk
         self._access = access
-        one = "/api/v1/operations/{id:path}"
+        one = f"/api/v1/operations/{ID}"
         self.routes = [
             Route("/api/v1/operations", self._list),
             Route(f"{one}/resolution", self._resolve, methods=["POST"]),

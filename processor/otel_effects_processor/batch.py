@@ -46,8 +46,10 @@ class Batch:
         self.spans += 1
         try:
             self.ignored += span is None or not self._take(span)
-        except Malformed as error:
+        except Exception as fault:  # noqa: BLE001  No I/O is done, so a retry would fail alike.
             assert span is not None
+            unread = Malformed("span", f"could not be read ({type(fault).__name__})")
+            error = fault if isinstance(fault, Malformed) else unread
             self.rejected[Rejection("malformed", error.attribute, str(error))] += 1
             at = self._now if self._is_far_off(span.end, span.end) else span.end
             if gap := gap_left_by(span.attributes, str(error), at, span.id):

@@ -71,8 +71,9 @@ def _post(posting: Posting, page: Sequence[Heard]) -> int:
                 account.note_overflow(evidence)
                 continue
             news = account.add(heard)
-        if read or refusal:  # These are not all kept, so only `effect_recent` knows a repeat.
-            news = (key := _key(heard)) in unseen
+        if read or isinstance(evidence, Attempt):
+            # Only `effect_recent` knows a repeat of what is not kept, or of an end that gave way.
+            news = (key := _key(heard)) in unseen and (news or read or refusal)
             unseen.discard(key)
         if news and not isinstance(evidence, Gap):
             posting.totals.add_activity(subject, evidence)
@@ -103,6 +104,7 @@ def _remember(posting: Posting, page: Sequence[Heard]) -> set[str]:
             *(value for key in keys for value in (key, *rows[key])),
         )
         unseen.update(key for (key,) in inserted)
+    traces.reopen(posting, {rows[key][0] for key in unseen})
     return unseen
 
 

@@ -9,6 +9,9 @@ from collections.abc import Collection
 
 from otel_effects.analysis.calls import SeenCall
 
+# Among more calls of one tool at once, times tell nothing, and to compare them all takes minutes.
+MAX_AT_ONCE = 200
+
 
 def dispatches(calls: Collection[SeenCall], own_tools: Collection[str]) -> list[SeenCall]:
     """The innermost span of each call, with what the outer ones knew, in order of start.
@@ -50,7 +53,7 @@ def _outer_layers(ordered: list[SeenCall]) -> dict[str, SeenCall]:
             if other != source:
                 spans[:] = [span for span in spans if span.end >= call.start]
                 others += spans
-        if call.parent not in by_id:
+        if call.parent not in by_id and len(others) <= MAX_AT_ONCE:
             fitting = [outer for outer in others if _may_enclose(outer, call)]
             if fitting:
                 outer = min(fitting, key=lambda o: (o.span.span in taken, o.end - o.start))

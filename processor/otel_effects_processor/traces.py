@@ -9,7 +9,7 @@ from otel_effects.analysis.calls import Contracts, SeenCall
 from otel_effects.core.evidence import ToolClass, Transport, merge
 from otel_effects.core.identity import derived_id
 from otel_effects.store.errors import UnreadableRecord
-from otel_effects.store.sql import decode, encode, marks, upsert
+from otel_effects.store.sql import decode, encode, marks, pages, upsert
 from otel_effects.telemetry.contain import warn_once
 from otel_effects_processor.batch import Heard, Rejection
 from otel_effects_processor.books import Posting
@@ -53,6 +53,19 @@ def add(posting: Posting, calls: Sequence[SeenCall]) -> int:
 def settle(posting: Posting, trace_ids: Collection[str]) -> None:
     """After the grace period, when each call's layers are in, it is counted as activity."""
     _sort_out(posting, _open(posting, trace_ids), count=True)
+
+
+def reopen(posting: Posting, trace_ids: Collection[str]) -> None:
+    """Our own spans have come for these, and may stand for calls that were sorted out already."""
+    stored: list[tuple[str]] = []
+    for page in pages(list(trace_ids)):
+        sql = f"SELECT id FROM effect_traces WHERE id IN ({marks(page)})"
+        stored += posting.transaction.rows(sql, *page)
+    posting.transaction.lock("trace", [trace_id for (trace_id,) in stored])
+    posting.transaction.executemany(
+        "UPDATE effect_traces SET changed_at = COALESCE(changed_at, ?) WHERE id = ?",
+        [(posting.now, trace_id) for (trace_id,) in sorted(stored)],
+    )
 
 
 def _open(posting: Posting, trace_ids: Collection[str]) -> dict[str, _Trace]:

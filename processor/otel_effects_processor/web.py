@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -12,6 +13,14 @@ from otel_effects_processor.otlp_http import read_body
 _MAX_BODY = 64 * 1024
 
 _Model = TypeVar("_Model", bound=BaseModel)
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # An id may hold a line break, which `path` would not match, or would drop.
+
+
+register_url_convertor("any_text", _AnyText())
+ID = "{id:any_text}"
 
 
 def parse(model: type[_Model], given: Mapping[str, str] | bytes) -> _Model:

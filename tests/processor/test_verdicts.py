@@ -1,12 +1,15 @@
 """From spans to verdicts, metrics and the API."""
 
+import itertools
 import json
 import random
+from urllib.parse import quote
 
 import pytest
 
 from otel_effects.telemetry.metrics import MAX_TOOLS
 from otel_effects_processor.ingest import MAX_EVIDENCE
+from otel_effects_processor.nesting import MAX_AT_ONCE
 from tests.support import otlp
 from tests.support.cli import cli
 from tests.support.evidence import CASES, DATA, case_attributes
@@ -66,6 +69,17 @@ def test_each_instrument(processor):
     buckets = series("effect_time_to_verdict_seconds_bucket", "le")
     assert (buckets["1.0"], buckets["5.0"], buckets["+Inf"]) == (0, 1, 1)
     assert (processor.operation("m1")["refusals"], processor.operation("m3")) == (50, None)
+
+
+def test_an_attempt_that_was_given_up_for_dead_counts_once_in_any_order(processor):
+    records = ("no_response", 30, "lease_expired"), ("pending", 40, ""), ("ok", 50, "")
+    for number, order in enumerate(itertools.permutations(records)):
+        name = f"revived {number}"
+        for transport, end, error in order:
+            more = {"effect.evidence.id": "e", "error.type": error}
+            span = attempt(name, 0, transport, end=end, more=more, tool=name)
+            processor.send(span, span)
+        assert processor.metric("effect_tool_calls_total", tool=name) == 1
 
 
 def test_a_deadline_fires_with_no_new_input_and_after_a_restart(serve):
@@ -165,6 +179,18 @@ class TestBadSpans:
         assert f"limit of {MAX_EVIDENCE}" in rejected["errorMessage"]
         assert processor.operation("full")["reason"] == "missing_evidence"
 
+    @pytest.mark.parametrize(
+        "attributes",
+        [
+            {"gen_ai.tool.call.arguments": "{1: 2}"},
+            {"metadata": f"{{'lc_tool_call_id': 0x{'f' * 9000}}}"},
+        ],
+    )
+    def test_a_span_that_defeats_the_reader_spares_its_neighbours(self, processor, attributes):
+        odd, name = otlp.tool_span("odd", None, more=attributes), f"beside {min(attributes)}"
+        processor.send(odd, attempt(name, 0, "ok"))
+        assert processor.operation(name)
+
     def test_a_verdict_span_is_ignored(self, processor):
         assert processor.send(attempt("loop", 0, "ok", more={"effect.kind": "verdict"})) is None
         assert processor.operation("loop") is None
@@ -226,8 +252,31 @@ class TestOtherProducers:
         eventually(lambda: [op["operation_id"] for op in processor.operations()] == ["ours"])
         assert processor.metric("effect_tool_calls_total") == 1
 
+    def test_our_own_span_stands_for_the_call_even_after_the_grace_period(self, serve, store_url):
+        processor = serve(store=store_url)
+        processor.send(otlp.tool_span("charge", {"order": 1}, 0, 2))
+        eventually(lambda: processor.metric("effect_tool_calls_total"))
+        processor.send(attempt("ours", 1, "ok"))
+        eventually(lambda: [op["operation_id"] for op in processor.operations()] == ["ours"], 10)
+        assert processor.metric("effect_operations") == 1
+
+    @pytest.mark.parametrize(("trace", "calls", "layers"), [(8, 0, 1), (9, 1, 2)])
+    def test_in_too_wide_a_crowd_time_joins_no_layers(self, processor, trace, calls, layers):
+        tool, crowd = f"crowd {trace}", range(MAX_AT_ONCE + calls)
+        processor.send(*(otlp.tool_span(tool, {"n": n}, 0, 9, trace=trace) for n in crowd))
+        processor.send(*(otlp.tool_span(tool, None, 1, trace=trace) for _ in crowd), scope="inner")
+        assert len(processor.operations(tool=tool)) == layers * len(crowd)
+
 
 class TestApi:
+    @pytest.mark.parametrize("name", ["two\nlines", "line\n", "a/b?c#d%41", "/"])
+    def test_any_id_has_an_address(self, processor, name):
+        processor.send(attempt(name, 0, "ok", more={"effect.run.id": name}))
+        segment = quote(name, safe="")
+        assert processor.operation(segment)["operation_id"] == name
+        for path in ("operations", "runs"):
+            assert processor.client.get(f"/{path}/{segment}").status_code == 200
+
     def test_filters_and_pages(self, processor):
         for n in range(7):
             run = {"effect.run.id": f"run {n % 2}"}

@@ -21,7 +21,7 @@ from otel_effects_processor.desk import MAX_RUN, Case, Decision, Desk, Query
 from otel_effects_processor.page.render import Renderer, segment
 from otel_effects_processor.page.session import Sessions, is_cross_site
 from otel_effects_processor.urgency import place_in_queue
-from otel_effects_processor.web import parse, small_body
+from otel_effects_processor.web import ID, parse, small_body
 
 _ROWS = "50"
 _FILTERS = "state", "verdict", "service", "tool", "class", "run_id"
@@ -35,9 +35,9 @@ class Pages:
         self._render = Renderer(trace_url)
         self.routes: list[BaseRoute] = [
             Route("/", self._queue),
-            Route("/operations/{id:path}", self._operation),
-            Route("/operations/{id:path}", self._resolve, methods=["POST"]),
-            Route("/runs/{id:path}", self._run),
+            Route(f"/operations/{ID}", self._operation),
+            Route(f"/operations/{ID}", self._resolve, methods=["POST"]),
+            Route(f"/runs/{ID}", self._run),
             Route("/sign-in", self._sign_in, methods=["POST"]),
             Route("/sign-out", self._sign_out, methods=["POST"]),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
