@@ -5,7 +5,9 @@ from otel_effects import effect
 
 SHAPES = {
     "text": lambda size: 'line "é"\n' * (size // 10),
-    "records": lambda size: [{"id": n, "name": "x" * 60, "price": n / 4} for n in range(size // 100)],
+    "records": lambda size: [
+        {"id": n, "name": "x" * 60, "price": n / 4} for n in range(size // 100)
+    ],
 }
 
 

@@ -17,7 +17,10 @@ def _request(spans):
     scope = resource.scope_spans.add()
     now = time.time_ns()
     for number, (trace, attributes) in enumerate(spans):
-        times = {"start_time_unix_nano": now + number * 1000, "end_time_unix_nano": now + number * 1000}
+        times = {
+            "start_time_unix_nano": now + number * 1000,
+            "end_time_unix_nano": now + number * 1000,
+        }
         span = scope.spans.add(trace_id=trace, span_id=secrets.token_bytes(8), name="span", **times)
         for key, value in attributes.items():
             setattr(span.attributes.add(key=key).value, _KINDS[type(value)], value)

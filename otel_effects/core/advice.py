@@ -1,8 +1,9 @@
 """Advice: what should happen next, given the evidence and the time."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 from otel_effects.core.evidence import Attempt, Evidence, Ruling, ToolClass, Transport
 from otel_effects.core.history import History
@@ -39,8 +40,7 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Assessment:
+class Assessment(Struct, frozen=True, kw_only=True):
     """The verdict on an operation, with the advice that follows from it at one moment."""
 
     history: History

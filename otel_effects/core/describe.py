@@ -1,7 +1,8 @@
 """An operation as people and programs are shown it: one JSON shape, and the reason in words."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
+
+from msgspec import Struct
 
 from otel_effects.core.advice import Assessment, Next
 from otel_effects.core.evidence import ToolClass
@@ -45,8 +46,7 @@ _STEPS = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Subject:
+class Subject(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Which operation some evidence is about."""
 
     id: str

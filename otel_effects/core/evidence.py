@@ -1,13 +1,15 @@
 """The kinds of evidence, and how two records of one fact are merged.
 
-Times are seconds since the epoch, and durations are seconds.
+Times are seconds since the epoch, and durations are seconds. Records are stored without the fields
+that have their default, so each default is part of the store's format.
 """
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import ClassVar, Literal
+
+from msgspec import Struct
 
 DEFAULT_DEADLINE = 15 * 60.0
 # The error type of an attempt whose end was presumed, because its process fell silent.
@@ -57,8 +59,7 @@ def _check_amount(name: str, value: float | None, minimum: int = 0) -> None:
         raise ValueError(f"{name} must be a finite number of at least {minimum}")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
+class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The part of a contract that the rules need. Each attempt carries it."""
 
     settle: float | None = None
@@ -77,16 +78,14 @@ class Terms:
         _check_amount("max_attempts", self.max_attempts, minimum=1)
 
 
-@dataclass(frozen=True, slots=True)
-class SpanId:
+class SpanId(Struct, frozen=True):
     """Where a record can be found in a trace, as two hex ids."""
 
     trace: str
     span: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Record:
+class _Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     id: str
     start: float
     end: float
@@ -97,11 +96,10 @@ class _Record:
             raise ValueError("evidence must not end before it starts")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt(_Record):
+class Attempt(_Record, frozen=True, kw_only=True, tag="attempt"):
     """One call of the tool. While it is pending, `end` is its last sign of life."""
 
-    kind: Literal["attempt"] = "attempt"
+    kind: ClassVar[Literal["attempt"]] = "attempt"
     transport: Transport
     request_hash: str
     tool_class: ToolClass = ToolClass.UNKNOWN
@@ -126,11 +124,10 @@ class Attempt(_Record):
         return self.terms.max_attempts or (3 if safe_to_resend else 2)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Reading(_Record):
+class Reading(_Record, frozen=True, kw_only=True, tag="probe"):
     """What one probe found. `matches` is None when the probe failed."""
 
-    kind: Literal["probe"] = "probe"
+    kind: ClassVar[Literal["probe"]] = "probe"
     authority: Authority
     matches: int | None = None
     refs: tuple[str, ...] = ()
@@ -152,27 +149,24 @@ class Reading(_Record):
         return self.matches == 0 and self.authority is Authority.AUTHORITATIVE
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Resolution(_Record):
-    kind: Literal["resolution"] = "resolution"
+class Resolution(_Record, frozen=True, kw_only=True, tag="resolution"):
+    kind: ClassVar[Literal["resolution"]] = "resolution"
     ruling: Ruling
     by: str | None = None
     note: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outcome(_Record):
+class Outcome(_Record, frozen=True, kw_only=True, tag="outcome"):
     """One run of the outcome check. `met` is None when the check itself failed."""
 
-    kind: Literal["outcome"] = "outcome"
+    kind: ClassVar[Literal["outcome"]] = "outcome"
     met: bool | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Gap(_Record):
+class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
     """Marks that a span about the operation could not be used. It may have told of an effect."""
 
-    kind: Literal["gap"] = "gap"
+    kind: ClassVar[Literal["gap"]] = "gap"
     cause: str
 
 
@@ -181,17 +175,22 @@ Evidence = Attempt | Reading | Resolution | Outcome | Gap
 
 def prevailing(one: Evidence, other: Evidence) -> Evidence:
     """Of two records with one id, the one that stands, whichever of them came first."""
-    return one if one == other else max(one, other, key=_precedence)
+    if one == other:
+        return one
+    ours, theirs = _precedence(one), _precedence(other)
+    if ours == theirs:
+        return max(one, other, key=repr)
+    return one if ours > theirs else other
 
 
-def _precedence(record: Evidence) -> tuple[bool, bool, bool, float, str]:
+def _precedence(record: Evidence) -> tuple[bool, bool, bool, float]:
     if not isinstance(record, Attempt):
-        return False, False, True, record.end, repr(record)
+        return False, False, True, record.end
     # An MCP client and its server both record a call, and only one of them may know its contract.
     declared = record.tool_class in WRITES
     # A presumed end gives way to a later sign of life.
     finished = record.transport is not Transport.PENDING and record.error_type != LEASE_EXPIRED
-    return declared, record.transport is Transport.OK, finished, record.end, repr(record)
+    return declared, record.transport is Transport.OK, finished, record.end
 
 
 def merge(evidence: Iterable[Evidence]) -> list[Evidence]:
@@ -200,7 +199,7 @@ def merge(evidence: Iterable[Evidence]) -> list[Evidence]:
     for record in evidence:
         known = by_id.get(record.id)
         by_id[record.id] = record if known is None else prevailing(known, record)
-    return sorted(by_id.values(), key=_position)
+    return sorted(by_id.values(), key=_position) if len(by_id) > 1 else list(by_id.values())
 
 
 def is_refusal(record: Evidence) -> bool:

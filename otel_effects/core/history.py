@@ -1,9 +1,7 @@
 """An operation's evidence, merged and sorted into the groups that the rules speak of."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import accumulate
 
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
@@ -25,36 +23,63 @@ class History:
     """Every list is in order of start.
 
     `evidence` and `dispatched` cover the operation's whole life. The others leave out what a
-    person's `not_applied` has set aside.
+    person's `not_applied` has set aside. Each call and each span makes one, hence the plain loops.
     """
 
     def __init__(self, evidence: Iterable[Evidence]) -> None:
         self.evidence = merge(evidence)
         self.dispatched: list[Attempt] = []
+        self.attempts: list[Attempt] = []
+        self.live: list[Attempt] = []
+        self.pending: list[Attempt] = []
+        self.refusals: list[Attempt] = []
+        self.readings: list[Reading] = []
+        self.sightings: list[Reading] = []
+        self.resolutions: list[Resolution] = []
+        self.outcomes: list[Outcome] = []
+        self.gaps: list[Gap] = []
+        self._absences: list[Reading] = []
+        self._absent_until: list[float] = []
+
         self.ruled_out_at: float | None = None
+        for record in self.evidence:
+            if isinstance(record, Resolution) and record.ruling is Ruling.NOT_APPLIED:
+                self.ruled_out_at = record.start
         for record in self.evidence:
             if isinstance(record, Attempt) and record.transport not in IGNORED:
                 self.dispatched.append(record)
-            elif isinstance(record, Resolution) and record.ruling is Ruling.NOT_APPLIED:
-                self.ruled_out_at = record.start
+            if self.ruled_out_at is None or record.start > self.ruled_out_at:
+                self._file(record)
+        self.uncleared = self.live
+        if self._absences:
+            self.uncleared = [attempt for attempt in self.live if not self.cleared_by(attempt)]
 
-        since = -math.inf if self.ruled_out_at is None else self.ruled_out_at
-        left = [record for record in self.evidence if record.start > since]
-        self.attempts = [attempt for attempt in self.dispatched if attempt.start > since]
-        self.live = [attempt for attempt in self.attempts if attempt.transport in LIVE]
-        self.pending = [attempt for attempt in self.live if attempt.transport is Transport.PENDING]
-        self.refusals = [
-            r for r in left if isinstance(r, Attempt) and r.transport is Transport.BLOCKED
-        ]
-        self.readings = [r for r in left if isinstance(r, Reading)]
-        self.sightings = [reading for reading in self.readings if reading.is_sighting]
-        self.resolutions = [r for r in left if isinstance(r, Resolution)]
-        self.outcomes = [r for r in left if isinstance(r, Outcome)]
-        self.gaps = [r for r in left if isinstance(r, Gap)]
-
-        self._absences = [reading for reading in self.readings if reading.shows_absence]
-        self._absent_until = list(accumulate((r.start - r.lag for r in self._absences), max))
-        self.uncleared = [attempt for attempt in self.live if not self.cleared_by(attempt)]
+    def _file(self, record: Evidence) -> None:
+        if isinstance(record, Attempt):
+            transport = record.transport
+            if transport in LIVE:
+                self.live.append(record)
+                if transport is Transport.PENDING:
+                    self.pending.append(record)
+            if transport not in IGNORED:
+                self.attempts.append(record)
+            elif transport is Transport.BLOCKED:
+                self.refusals.append(record)
+        elif isinstance(record, Reading):
+            self.readings.append(record)
+            if record.is_sighting:
+                self.sightings.append(record)
+            elif record.shows_absence:
+                self._absences.append(record)
+                self._absent_until.append(
+                    max([record.start - record.lag, *self._absent_until[-1:]])
+                )
+        elif isinstance(record, Resolution):
+            self.resolutions.append(record)
+        elif isinstance(record, Outcome):
+            self.outcomes.append(record)
+        else:
+            self.gaps.append(record)
 
     def cleared_by(self, attempt: Attempt) -> Reading | None:
         """The first probe that proves that this attempt had no effect."""
@@ -71,24 +96,36 @@ class History:
     @property
     def refs(self) -> list[str]:
         """The provider's ids of the effects that may exist."""
-        seen = {ref for sighting in self.sightings for ref in sighting.refs}
-        return sorted(seen | {attempt.ref for attempt in self.uncleared if attempt.ref})
+        seen: set[str] = set()
+        for sighting in self.sightings:
+            seen.update(sighting.refs)
+        for attempt in self.uncleared:
+            if attempt.ref:
+                seen.add(attempt.ref)
+        return sorted(seen)
 
     @property
     def settled_at(self) -> float:
         """When every attempt so far has either landed or never will. Needs an attempt."""
-        attempts = self.live or self.attempts
-        return max(attempt.end + (attempt.terms.settle or 0) for attempt in attempts)
+        latest = 0.0
+        for attempt in self.live or self.attempts:
+            latest = max(latest, attempt.end + (attempt.terms.settle or 0))
+        return latest
 
     @property
     def visible_at(self) -> float:
         """When a probe, however stale its reads, can see all that those attempts did."""
-        return self.settled_at + max((reading.lag for reading in self.readings), default=0)
+        lag = 0.0
+        for reading in self.readings:
+            lag = max(lag, reading.lag)
+        return self.settled_at + lag
 
     @property
     def deadline(self) -> float | None:
         """When reconciliation gives up. A person's ruling starts the wait afresh."""
         if not self.attempts:
             return self.gaps[-1].end + DEFAULT_DEADLINE if self.gaps else None
-        since = max([self.visible_at, *(resolution.end for resolution in self.resolutions)])
+        since = self.visible_at
+        for resolution in self.resolutions:
+            since = max(since, resolution.end)
         return since + self.attempts[-1].terms.deadline

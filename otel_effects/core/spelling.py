@@ -12,10 +12,12 @@ from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from pathlib import PurePath
 from typing import TypeAlias
 from uuid import UUID
 
+import msgspec
 import rfc8785
 from pydantic import AnyUrl, BaseModel, RootModel
 
@@ -24,6 +26,8 @@ Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | Non
 MAX_DEPTH = 64
 _LARGEST_EXACT_INTEGER = 2**53 - 1
 _LONGEST_RUN_OF_ZEROS = 100
+_LONGEST_NAME = 100
+_compact = msgspec.json.Encoder(order="sorted").encode
 
 # A bare `token` is absent on purpose: it as often names a card, a page or a currency.
 _CREDENTIALS = frozenset({
@@ -39,15 +43,56 @@ class Unspellable(ValueError):
 
 
 def is_credential(name: str) -> bool:
+    return len(name) <= _LONGEST_NAME and _is_credential(name)
+
+
+@lru_cache(4096)
+def _is_credential(name: str) -> bool:
     return name.lower().replace("_", "").replace("-", "") in _CREDENTIALS
 
 
 def canonical(value: Json) -> bytes:
     """The RFC 8785 form of a spelled value."""
     try:
-        return rfc8785.dumps(value)
+        return _compact(value) if _is_plain(value) else rfc8785.dumps(value)
     except (rfc8785.CanonicalizationError, UnicodeError):
         raise Unspellable("it holds text that is not valid Unicode") from None
+
+
+def _is_plain(value: Json) -> bool:
+    """Whether msgspec, which is many times faster, writes it as RFC 8785 does.
+
+    They differ in the form of some floats, and in the order of keys beyond ASCII.
+    """
+    members: Iterable[Json] = (value,)
+    if type(value) is dict:
+        if not "".join(value).isascii():
+            return False
+        members = value.values()
+    elif type(value) is list:
+        members = value
+    for member in members:
+        if type(member) is str or type(member) is bool or member is None:
+            continue
+        if type(member) is int:
+            plain = abs(member) <= _LARGEST_EXACT_INTEGER
+        elif type(member) is float:
+            plain = 1e-4 <= abs(member) < 1e15 and not member.is_integer()
+        else:
+            plain = type(member) in (dict, list) and _is_plain(member)
+        if not plain:
+            return False
+    return True
+
+
+def is_its_own_spelling(value: object) -> bool:
+    if type(value) is int:
+        return abs(value) <= _LARGEST_EXACT_INTEGER
+    return (
+        value is None
+        or type(value) in (str, bool)
+        or (type(value) is float and math.isfinite(value))
+    )
 
 
 def spell(value: object, opaque: list[type], depth: int = 0) -> Json:
@@ -55,7 +100,7 @@ def spell(value: object, opaque: list[type], depth: int = 0) -> Json:
 
     An object with no spelling, such as a client, becomes null and its type is added to `opaque`.
     """
-    if value is None or type(value) in (str, bool):
+    if is_its_own_spelling(value):
         return value  # type: ignore[return-value]
     if depth > MAX_DEPTH:
         raise Unspellable(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")

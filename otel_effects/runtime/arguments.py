@@ -2,9 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from otel_effects.core.identity import request_hash
-from otel_effects.core.spelling import Json, Unspellable, canonical, is_credential, spell
+from otel_effects.core.spelling import (
+    Json,
+    Unspellable,
+    canonical,
+    is_credential,
+    is_its_own_spelling,
+    spell,
+)
 from otel_effects.runtime.contract import Contract, suggestion
 from otel_effects.telemetry.contain import warn_once
 
@@ -34,13 +42,17 @@ class Arguments:
         self._values = values
         self._opaque: dict[str, type] = {}
         self.hashed: dict[str, Json] = {}
+        ignored, key_argument = contract.ignore, contract.key_argument
         for name, value in values.items():
-            if name in contract.ignore or name == contract.key_argument or is_credential(name):
+            if not isinstance(name, str):
+                raise InvalidArguments("An argument's name is not text.")
+            if name in ignored or name == key_argument or is_credential(name):
                 continue
-            if _is_framework_context(type(value)):
+            if is_its_own_spelling(value):
+                self.hashed[name] = value  # type: ignore[assignment]
                 continue
-            spelled = self._spell(name)
-            if spelled is not None or value is None:
+            kind: type = type(value)
+            if not _is_framework_context(kind) and (spelled := self._spell(name)) is not None:
                 self.hashed[name] = spelled
 
     def request_hash(self, secret: bytes | None) -> str:
@@ -104,6 +116,7 @@ def _is_bare_record(value: object) -> bool:
     return bool(getattr(value, "__dict__", None)) and not has_methods
 
 
+@lru_cache(1024)
 def _is_framework_context(kind: type) -> bool:
     return kind.__module__ != "builtins" and any(
         base.__module__.partition(".")[0] in _FRAMEWORKS

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from msgspec import structs
 from opentelemetry import context
 
 from otel_effects.core.evidence import ToolClass, Transport
@@ -98,10 +99,13 @@ class Call:
             CURRENT.reset(operation)
             ACTIVE.reset(active)
         if error is not None:
-            if self.dispatch and isinstance(error, Exception):
-                with contained("reading an exception"):
-                    self.dispatch.pushback = pushback_of(error, self.engine.clock())
-            self._finish(transport_of(error, self.tool.contract.rejects), type(error).__qualname__)
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        if self.dispatch and isinstance(error, Exception):
+            with contained("reading an exception"):
+                self.dispatch.pushback = pushback_of(error, self.engine.clock())
+        self._finish(transport_of(error, self.tool.contract.rejects), type(error).__qualname__)
 
     def _give_up(self) -> None:
         if not self.finished:
@@ -123,12 +127,12 @@ class Call:
     def _read_ref(self, dispatch: Dispatch, result: object) -> None:
         contract = self.tool.contract
         # Layers that share a contract return different things. Its reader gets the outermost's.
-        outer = ACTIVE.get()
+        outer = active_call()
         shared = outer and outer.chain is self.chain and outer.tool is self.tool
         if contract.ref and not shared and dispatch.attempt.ref is None:
             with contained(f"reading the ref from the result of {contract.name}"):
                 if (found := contract.ref(result)) is not None:
-                    dispatch.attempt = replace(dispatch.attempt, ref=ref_text(found))
+                    dispatch.attempt = structs.replace(dispatch.attempt, ref=ref_text(found))
 
     def _admitted(self, admission: Admission) -> None:
         contract = self.request.tool.contract
@@ -171,7 +175,21 @@ class Call:
         return _equal(ours, theirs)
 
 
-ACTIVE: ContextVar[Call | None] = ContextVar("otel_effects.call", default=None)
+# A function stands for a call that is made only if someone asks for it.
+ACTIVE: ContextVar[Call | Callable[[], Call] | None] = ContextVar("otel_effects.call", default=None)
+
+
+def active_call() -> Call | None:
+    call = ACTIVE.get()
+    return call() if callable(call) else call
+
+
+def admit_read(tool: Tool, values: Mapping[str, object], layer: str, span: AttemptSpan) -> Call:
+    """For a read that nothing encloses, and whose span is open already."""
+    call = _place(tool, values, layer)
+    call.inherited_span = span
+    call._admitted(call.engine.guard.unrecorded(call.request))
+    return call
 
 
 def begin(tool: Tool, values: Mapping[str, object], layer: Layer | str) -> Call:
@@ -234,7 +252,7 @@ async def _decide_off_loop(call: Call, *, probed: bool) -> Admission | str:
 
 def _place(tool: Tool, values: Mapping[str, object], layer: Layer | str) -> Call:
     """Find the call's place among those that enclose it. It has a dispatch if it joined one."""
-    engine, outer, invocation = current_engine(), ACTIVE.get(), INVOCATION.get()
+    engine, outer, invocation = current_engine(), active_call(), INVOCATION.get()
     layer = Layer(layer) if isinstance(layer, str) else layer
     setting = invocation.setting if invocation else Setting()
     if invocation and invocation.awaits(tool):

@@ -5,12 +5,14 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
+from otel_effects.core.evidence import ToolClass
 from otel_effects.runtime.call import begin, begin_async
 from otel_effects.runtime.contract import Mode, declare
 from otel_effects.runtime.durations import Duration
 from otel_effects.runtime.errors import ContractError
 from otel_effects.runtime.operation import Operation
 from otel_effects.runtime.probe import Probe, Ref
+from otel_effects.runtime.reads import Read, stands_alone
 from otel_effects.runtime.signature import Binder, is_async
 from otel_effects.runtime.tool import MARK, Tool, register
 
@@ -116,6 +118,7 @@ def _origin(function: Callable[..., Any]) -> str | None:
 def _guarded(function: Callable[..., Any], tool: Tool, binder: Binder) -> Callable[..., Any]:
     contract = tool.contract
     filled = contract.key_argument if contract.enforced else None
+    reads = contract.tool_class is ToolClass.READ and contract.ref is None
 
     def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, object] | None:
         try:
@@ -129,12 +132,20 @@ def _guarded(function: Callable[..., Any], tool: Tool, binder: Binder) -> Callab
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if (values := bind(args, kwargs)) is None:
             return function(*args, **kwargs)
+        if reads and stands_alone():
+            with (read := Read(tool, values, _LAYER)):
+                result = function(*args, **kwargs)
+            return read.finish(result)
         return begin(tool, values, _LAYER).run(binder.body(args, kwargs))
 
     @functools.wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         if (values := bind(args, kwargs)) is None:
             return await function(*args, **kwargs)
+        if reads and stands_alone():
+            with (read := Read(tool, values, _LAYER)):
+                result = await function(*args, **kwargs)
+            return read.finish(result)
         call = await begin_async(tool, values, _LAYER)
         return await call.run_async(binder.body(args, kwargs))
 

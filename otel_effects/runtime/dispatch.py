@@ -4,8 +4,9 @@ Nothing that goes wrong in here may replace the tool's result or run it again.
 """
 
 import os
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
@@ -125,7 +126,9 @@ class Dispatch:
         if attempt.tool_class is not ToolClass.READ and not self._admission.refusal:
             with contained("recording the end of a call"):
                 self._record(attempt, delivered and attempt.transport is Transport.OK)
-                retryable = may_repeat(self.request, self.assessment(), self.pushback)
+                retryable = attempt.transport is not Transport.OK and may_repeat(
+                    self.request, self.assessment(), self.pushback
+                )
         elif self.pushback:
             retryable = may_repeat(self.request, self.assessment(), self.pushback)
         if self.refusal:

@@ -1,7 +1,9 @@
 """Ties a request to its operation, decides, and writes the receipt: all in one transaction."""
 
 import secrets
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_effects.core.admission import (
     next_key,
@@ -29,8 +31,7 @@ from otel_effects.telemetry.contain import warn_once
 _OBSERVE_PAUSE = 30.0
 
 
-@dataclass(frozen=True, slots=True)
-class Admission:
+class Admission(Struct, frozen=True):
     """`attempt` is pending, or blocked if there is a `refusal`."""
 
     record: Record
@@ -135,10 +136,11 @@ class Guard:
                 admission = Admission(record, blocked, record.subject.id, refusal)
             else:
                 admission = self._claim(request, record, attempt, so_far.history, edit)
+            new = not record.evidence and not shared
             record.add(admission.attempt)
             edit.save(record)
             edit.transaction.make_current(request.intent, record.subject.id)
-            edit.transaction.join_runs(record.subject.id, request.runs)
+            edit.transaction.join_runs(record, request.outer_runs if new else request.runs)
         if not code:
             self._ledger.running[attempt.id] = record.subject.id
         return replace(admission, shared=True) if shared else admission

@@ -2,7 +2,8 @@
 delay it."""
 
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from otel_effects.core.evidence import LEASE_EXPIRED, Attempt, Transport
 from otel_effects.runtime.ledger import Edit, Ledger

@@ -4,7 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
@@ -28,10 +30,10 @@ from otel_effects.telemetry.contain import warn_once
 from otel_effects.telemetry.emitter import Emitter
 
 MAX_BACKLOG = 10_000
+_NOTHING_YET = assess([], 0)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Ended:
+class Ended(Struct, eq=False):
     """An attempt that has ended, and whose end is still to be written down."""
 
     record: Record  # Stands in if the ledger never got the receipt.
@@ -71,8 +73,9 @@ class Ledger:
     def edit(self, *, durable: bool = False, emit: bool = True) -> Iterator["Edit"]:
         """One transaction. With `emit` false, its spans wait for the next `emit()`."""
         self._write_backlog()
-        with self._transaction(durable=durable) as edit:
-            yield edit
+        with self.store.write(durable=durable) as transaction:
+            yield (edit := Edit(self, transaction))
+        self._outbox.extend(edit.spans)
         if emit:
             self.emit()
 
@@ -81,12 +84,6 @@ class Ledger:
             self._write_backlog()
             self.emit()
 
-    @contextmanager
-    def _transaction(self, *, durable: bool = False) -> Iterator["Edit"]:
-        with self.store.write(durable=durable) as transaction:
-            yield (edit := Edit(self, transaction))
-        self._outbox.extend(edit.spans)
-
     def _write_backlog(self) -> None:
         if not self._backlog:
             return
@@ -94,11 +91,13 @@ class Ledger:
             raise StoreError(f"cannot use the store {self.store.location}: it is busy")
         try:
             for page in pages(list(self._backlog.copy())):
-                with self._transaction() as edit:
-                    edit.transaction.hold([ended.record.subject.id for ended in page])
+                with self.store.write() as transaction:
+                    edit = Edit(self, transaction)
+                    transaction.hold([ended.record.subject.id for ended in page])
                     for ended in page:
                         with suppress(UnreadableRecord):
                             edit.record_end(ended)
+                self._outbox.extend(edit.spans)
                 for ended in page:
                     self._backlog.pop(ended, None)
                     self.running.pop(ended.attempt.id, None)
@@ -106,8 +105,8 @@ class Ledger:
             self._catching_up.release()
 
     def emit(self) -> None:
-        with suppress(IndexError):
-            while self._emitter:
+        while self._emitter and self._outbox:
+            with suppress(IndexError):  # Another thread took the last.
                 subject, evidence, again = self._outbox.popleft()
                 self._emitter.evidence(subject, evidence, again=again)
 
@@ -126,7 +125,7 @@ class Edit:
         return self._expire_leases(self.transaction.current(intent))
 
     def assess(self, record: Record) -> Assessment:
-        return assess(record.evidence, self.now)
+        return assess(record.evidence, self.now) if record.evidence else _NOTHING_YET
 
     def add(self, record: Record, evidence: Evidence) -> Assessment:
         """Save evidence that has no span yet, and emit one."""
@@ -171,7 +170,7 @@ class Edit:
         record.received = record.received or ended.received
         self.save(record)
         if attempt.id not in self._ledger.running:
-            self.transaction.join_runs(record.subject.id, ended.runs)
+            self.transaction.join_runs(record, ended.runs)
 
     def _withdraw(self, record: Record, attempt: Attempt) -> None:
         record.evidence = [known for known in record.evidence if known.id != attempt.id]

@@ -1,7 +1,8 @@
 """Which operation a request belongs to: the current one of its intent, or a new one."""
 
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from otel_effects.core.admission import MAX_DISPATCHES
 from otel_effects.core.advice import Assessment, State

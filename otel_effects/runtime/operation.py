@@ -32,7 +32,7 @@ class Operation:
         self.tenant = record.tenant
         self.run_id = record.subject.run_id
         self.request_hash = request_hash
-        self.kept: Mapping[str, Any] = deepcopy(record.kept)
+        self.kept: Mapping[str, Any] = deepcopy(record.kept) if record.kept else {}
         self._key = key
         self._hasher = hasher
         self._key_taken = False
@@ -61,7 +61,10 @@ class Operation:
         return f"<Operation {self.id} of {self.tool}>"
 
 
-CURRENT: ContextVar[Operation | None] = ContextVar("otel_effects.operation", default=None)
+# A function stands for an operation that is made only if someone asks for it.
+CURRENT: ContextVar[Operation | Callable[[], Operation] | None] = ContextVar(
+    "otel_effects.operation", default=None
+)
 
 
 def current_operation() -> Operation:
@@ -72,4 +75,4 @@ def current_operation() -> Operation:
             "current_operation() works only inside a tool declared with @effect; a probe gets "
             "its operation as an argument, and a new thread needs contextvars.copy_context()"
         )
-    return operation
+    return operation if isinstance(operation, Operation) else operation()

@@ -6,9 +6,10 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from otel_effects.core.admission import next_key
 from otel_effects.core.advice import Assessment

@@ -1,6 +1,6 @@
 """What a caller asks for: all that the guard needs, worked out on the caller's own thread."""
 
-import secrets
+import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ _NO_HASH = "0" * 64
 
 
 def random_id() -> str:
-    return secrets.token_hex(ID_LENGTH // 2)
+    return os.urandom(ID_LENGTH // 2).hex()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +69,10 @@ class Request:
         return tuple({*own, *self.enclosing_runs})
 
     @property
+    def outer_runs(self) -> tuple[RunKey, ...]:
+        return tuple(run for run in self.enclosing_runs if run != (self.run_id, self.tenant))
+
+    @property
     def allows_repeats(self) -> bool:
         return self.tool.contract.allows_repeats(has_run=self.run_id is not None)
 
@@ -105,7 +109,7 @@ def prepare(
     contract = tool.contract
     parent = None
     with contained("reading the current span"):
-        parent = span_id(trace.get_current_span())
+        parent = span_id(trace.get_current_span().get_span_context())
     run = CURRENT_RUN.get()
     # A restart brings a new trace, so `enforce` cannot take a trace for a run.
     trace_id = parent.trace if parent and not contract.enforced else None

@@ -11,6 +11,7 @@ from otel_effects.runtime.errors import ContractError
 
 # A framework fills these parameters with plain dicts and strings that differ from call to call.
 _INJECTED = re.compile(r"\b(RunnableConfig|Injected(State|Store|ToolCallId))\b")
+_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 def is_async(function: Callable[..., object]) -> bool:
@@ -26,6 +27,10 @@ class Binder:
         if parameters and parameters[0].name in ("self", "cls"):
             self._left_out.add(parameters[0].name)
         self._extras = next((p.name for p in parameters if p.kind is Parameter.VAR_KEYWORD), None)
+        self._positional = [p.name for p in parameters if p.kind is Parameter.POSITIONAL_OR_KEYWORD]
+        self._names = self._signature.parameters.keys()
+        self._plain = all(p.kind in _BY_NAME for p in parameters)
+        self._all_defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.defaults = {
             p.name: p.default
             for p in parameters
@@ -49,9 +54,17 @@ class Binder:
         """Raises TypeError as the call would. The caller may leave out the argument `filled`."""
         if filled:
             args, kwargs = self._with_argument(args, kwargs, filled, None)
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        values = {n: v for n, v in bound.arguments.items() if n not in self._left_out}
+        given = dict(zip(self._positional, args, strict=False), **kwargs) if args else kwargs
+        values = {**self._all_defaults, **given}
+        # `Signature.bind` is slow, so it gets only unusual signatures, and the mistakes.
+        if not (
+            self._plain and len(given) == len(args) + len(kwargs) and values.keys() == self._names
+        ):
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            values = bound.arguments
+        for name in self._left_out:
+            del values[name]
         if self._extras:
             values |= values.pop(self._extras)
         return values

@@ -4,8 +4,9 @@ These records are for reading. Saving one would put spans' evidence into the led
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from otel_effects.core.evidence import Attempt
 from otel_effects.store.base import Store
@@ -17,6 +18,7 @@ _PAGE = 500
 _NEWEST = "ORDER BY started_at DESC, id DESC"
 IN_RUN = (
     "id IN (SELECT operation_id FROM effect_runs WHERE run_id = ? "
+    "UNION SELECT id FROM effect_operations WHERE run_id = ? "
     "UNION SELECT id FROM effect_observed WHERE run_id = ?)"
 )
 
@@ -59,7 +61,7 @@ def starting_with(session: Session, prefix: str, limit: int) -> list[Record]:
 def in_run(session: Session, run_id: str, limit: int | None = None) -> list[Record]:
     """Of any tenant, newest first."""
     tail = f"{_NEWEST} LIMIT {limit}" if limit else _NEWEST
-    return list(map(_record, _rows(session, IN_RUN, [run_id, run_id], tail)))
+    return list(map(_record, _rows(session, IN_RUN, [run_id] * 3, tail)))
 
 
 def records(store: Store) -> Iterator[Record]:

@@ -15,6 +15,8 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             verdict TEXT NOT NULL,
             reason TEXT NOT NULL,
             state TEXT NOT NULL,
+            run_id TEXT,
+            tenant TEXT NOT NULL,
             writer TEXT,
             started_at DOUBLE PRECISION NOT NULL,
             updated_at DOUBLE PRECISION NOT NULL,
@@ -24,9 +26,9 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             unnoticed INTEGER NOT NULL,
             record TEXT NOT NULL
         )""",
-        "CREATE INDEX effect_operations_unnoticed ON effect_operations (id) WHERE unnoticed = 1",
+        "CREATE INDEX effect_operations_changed ON effect_operations (unnoticed, updated_at)",
         "CREATE INDEX effect_operations_started ON effect_operations (started_at, id)",
-        "CREATE INDEX effect_operations_writer ON effect_operations (writer, updated_at)",
+        "CREATE INDEX effect_operations_run ON effect_operations (run_id) WHERE run_id IS NOT NULL",
         """CREATE INDEX effect_operations_probe ON effect_operations (service, probe_at)
             WHERE probe_at IS NOT NULL""",
         """CREATE INDEX effect_operations_review ON effect_operations (service, review_at)
@@ -39,8 +41,8 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             operation_id TEXT NOT NULL REFERENCES effect_operations ON DELETE CASCADE
         )""",
         "CREATE INDEX effect_intents_operation ON effect_intents (operation_id)",
-        # An operation of `service` scope belongs to every run that asked for it, and any
-        # operation to the runs around its own. An empty tenant is none.
+        # Runs besides an operation's own: each that asked for one of `service` scope, and those
+        # around its own. An empty tenant is none.
         """CREATE TABLE effect_runs (
             operation_id TEXT NOT NULL REFERENCES effect_operations ON DELETE CASCADE,
             run_id TEXT NOT NULL,

@@ -2,7 +2,9 @@
 kept apart from the ledger, and can only ever add a reason to refuse."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from otel_effects.core.advice import Next, State
 from otel_effects.core.describe import Subject
@@ -17,17 +19,15 @@ from otel_effects.core.evidence import (
     prevailing,
 )
 from otel_effects.core.verdict import Reason, Verdict
-from otel_effects.store.record import StoredEvidence
 from otel_effects.store.sql import Session, decode, encode
 
 Standing = tuple[Verdict, Reason, Next, State]
 
 
-@dataclass(slots=True, kw_only=True)
-class Observed:
+class Observed(Struct, kw_only=True, omit_defaults=True):
     subject: Subject
-    heard: list[StoredEvidence] = field(default_factory=list)  # From spans.
-    recorded: list[StoredEvidence] = field(default_factory=list)  # A copy of the ledger's.
+    heard: list[Evidence] = field(default_factory=list)  # From spans.
+    recorded: list[Evidence] = field(default_factory=list)  # A copy of the ledger's.
     refusals: int = 0
     updated_at: float = 0.0
     standing: Standing | None = None
@@ -37,7 +37,7 @@ class Observed:
 
     @property
     def evidence(self) -> list[Evidence]:
-        return combine(self.recorded, self.heard)
+        return combine(self.recorded, self.heard) if self.recorded else self.heard
 
 
 def combine(recorded: Sequence[Evidence], heard: Sequence[Evidence]) -> list[Evidence]:

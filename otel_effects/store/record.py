@@ -1,9 +1,8 @@
 """One stored operation: its evidence, and what the guard must remember beside it."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
+from msgspec import Struct, field
 
 from otel_effects.core.advice import Assessment, State
 from otel_effects.core.describe import Subject
@@ -22,13 +21,10 @@ from otel_effects.core.history import History
 # proved nothing, the oldest go; no verdict rests on them.
 _MAX_INCIDENTAL = 40
 
-StoredEvidence = Annotated[Evidence, Field(discriminator="kind")]
 
-
-@dataclass(slots=True, kw_only=True)
-class Record:
+class Record(Struct, kw_only=True, omit_defaults=True):
     subject: Subject
-    evidence: list[StoredEvidence] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
     tenant: str | None = None
     permanent: bool = False  # A business key must be remembered for good.
     kept: dict[str, Any] = field(default_factory=dict)
@@ -73,5 +69,8 @@ def prune_time(assessment: Assessment, retained_until: float) -> float | None:
     history = assessment.history
     if assessment.state not in (State.DONE, State.UNVERIFIED):
         return None
-    keys = (a.end + (a.terms.key_window or 0) for a in history.dispatched if a.transport in LIVE)
-    return max(retained_until, history.deadline or 0, *keys)
+    latest = max(retained_until, history.deadline or 0)
+    for attempt in history.dispatched:
+        if attempt.transport in LIVE:
+            latest = max(latest, attempt.end + (attempt.terms.key_window or 0))
+    return latest

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, 
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+import msgspec
 
 from otel_effects.store.errors import UnreadableRecord
 
@@ -57,9 +57,9 @@ def marks(values: Sized) -> str:
     return ", ".join("?" * len(values))
 
 
-def upsert(table: str, *columns: str) -> str:
-    """The first column is the key."""
-    updates = ", ".join(f"{column} = excluded.{column}" for column in columns[1:])
+def upsert(table: str, *columns: str, fixed: Collection[str] = ()) -> str:
+    """The first column is the key. A `fixed` one keeps its first value, and its index is spared."""
+    updates = ", ".join(f"{name} = excluded.{name}" for name in columns[1:] if name not in fixed)
     return (
         f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(columns)}) "
         f"ON CONFLICT ({columns[0]}) DO UPDATE SET {updates}"
@@ -71,25 +71,28 @@ def pages(items: Sequence[_Item], size: int = PAGE) -> Iterator[Sequence[_Item]]
 
 
 def earliest(*times: float | None) -> float | None:
-    return min((time for time in times if time is not None), default=None)
+    first = None
+    for time in times:
+        if time is not None and (first is None or time < first):
+            first = time
+    return first
 
 
 @cache
-def _codec(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
 
 
 def encode(record: object) -> str:
-    kind: type = type(record)
-    return _codec(kind).dump_json(record, exclude_none=True).decode()
+    return msgspec.json.encode(record).decode()
 
 
 def decode(kind: type[_Item], row_id: str, text: str) -> _Item:
     hashable: type = kind
     try:
-        record: _Item = _codec(hashable).validate_json(text)
-    except ValidationError:
-        # Not chained: pydantic's message would quote the kept arguments.
+        record: _Item = _decoder(hashable).decode(text)
+    except msgspec.DecodeError:
+        # Not chained: the message may quote the kept arguments.
         raise UnreadableRecord(
             f"operation {row_id} is damaged; restore the store from a backup"
         ) from None

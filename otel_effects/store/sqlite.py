@@ -101,6 +101,8 @@ class SqliteStore(Store):
             raise StoreError("it is not an otel-effects store")
         self._enable_wal(connection)
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA cache_size = -32768")  # KiB.
+        connection.execute("PRAGMA wal_autocheckpoint = 8192")  # Pages. Most are the same few.
         connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone is not durable.
         if version < max(MIGRATIONS):
             with connection:

@@ -15,9 +15,11 @@ class RunKey(NamedTuple):
 
 _SAVE = upsert(
     "effect_operations",
-    "id", "service", "tool", "class", "verdict", "reason", "state", "writer",
+    "id", "service", "tool", "class", "verdict", "reason", "state", "run_id", "tenant", "writer",
     "started_at", "updated_at", "probe_at", "review_at", "prune_at", "unnoticed", "record",
+    fixed=["started_at", "run_id", "tenant"],
 )  # fmt: skip
+_GET = "SELECT record FROM effect_operations WHERE id = ?"
 
 
 class Transaction(Session):
@@ -27,7 +29,8 @@ class Transaction(Session):
 
     def get(self, operation_id: str) -> Record | None:
         self.hold([operation_id])
-        return next(iter(self._select("id = ?", operation_id)), None)
+        row = self.execute(_GET, (operation_id,)).fetchone()
+        return decode(Record, operation_id, row[0]) if row else None
 
     def current(self, intent: str) -> Record | None:
         self.lock("intent", [intent])
@@ -46,36 +49,43 @@ class Transaction(Session):
         self.execute("DELETE FROM effect_operations WHERE id = ?", (operation_id,))
 
     def in_run(self, run: RunKey) -> list[Record]:
-        members = "SELECT operation_id FROM effect_runs WHERE run_id = ? AND tenant = ?"
-        return self._select(f"id IN ({members})", run.id, run.tenant or "")
+        this_run = "WHERE run_id = ? AND tenant = ?"
+        members = (
+            f"SELECT id FROM effect_operations {this_run} "
+            f"UNION SELECT operation_id FROM effect_runs {this_run}"
+        )
+        return self._select(f"id IN ({members})", *(run.id, run.tenant or "") * 2)
 
     def save(self, record: Record, assessment: Assessment, now: float, retention: float) -> None:
-        subject = record.subject
+        subject, pending = record.subject, record.pending
         probe_at = earliest(assessment.probe_at, assessment.outcome_check_at)
         if probe_at is not None:
             probe_at = max(probe_at, record.claimed_until)
         review_at = earliest(
             assessment.changes_at,
             now if record.writer is None else None,  # No process has exported the latest change.
-            *(attempt.end + record.lease for attempt in record.pending),
+            *(attempt.end + record.lease for attempt in pending),
         )
-        kept = record.permanent or record.pending
+        kept = record.permanent or pending
         prune_at = None if kept else prune_time(assessment, now + retention)
         self.execute(
             _SAVE,
             (
-                subject.id, subject.service, subject.tool, subject.tool_class.value,
-                assessment.verdict.value, assessment.reason.value, assessment.state.value,
-                record.writer, record.evidence[0].start, now, probe_at, review_at, prune_at,
+                subject.id, subject.service, subject.tool, str(subject.tool_class),
+                str(assessment.verdict), str(assessment.reason), str(assessment.state),
+                subject.run_id, record.tenant or "", record.writer,
+                record.evidence[0].start, now, probe_at, review_at, prune_at,
                 1, encode(record),
             ),
         )  # fmt: skip
 
-    def join_runs(self, operation_id: str, runs: Collection[RunKey]) -> None:
+    def join_runs(self, record: Record, runs: Collection[RunKey]) -> None:
+        """For a record that is saved. Its row already names the run in which it began."""
         for run in runs:
             self.execute(
-                "INSERT INTO effect_runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                (operation_id, run.id, run.tenant or ""),
+                "INSERT INTO effect_runs SELECT id, ?, ? FROM effect_operations WHERE id = ? "
+                "AND (run_id IS NULL OR run_id <> ? OR tenant <> ?) ON CONFLICT DO NOTHING",
+                (run.id, run.tenant or "", record.subject.id, run.id, run.tenant or ""),
             )
 
     def next_probes(
@@ -129,8 +139,9 @@ class Transaction(Session):
 
     def review_work_of(self, writer: str, since: float, now: float) -> None:
         self.execute(
-            "UPDATE effect_operations SET review_at = ? WHERE writer = ? AND updated_at >= ?",
-            (now, writer, since),
+            "UPDATE effect_operations SET review_at = ? "
+            "WHERE unnoticed IN (0, 1) AND updated_at >= ? AND writer = ?",
+            (now, since, writer),
         )
 
     def _select(self, condition: str, *parameters: object) -> list[Record]:

@@ -55,7 +55,8 @@ class AttemptSpan:
     def __init__(
         self, emitter: Emitter, tool: str, start: float, *, is_write: bool, host: Span | None
     ) -> None:
-        self.id: SpanId | None = None
+        self._ids = trace.INVALID_SPAN_CONTEXT
+        self.is_recording = False
         self._emitter = emitter
         self._span: Span = trace.INVALID_SPAN
         self._parent_of_children: Span | None = None
@@ -65,7 +66,12 @@ class AttemptSpan:
                 self._span, self._hosted = host, True
             else:
                 self._start(f"{names.EXECUTE_TOOL} {tool}", tool, start, is_write=is_write)
-            self.id = span_id(self._span)
+            self._ids = self._span.get_span_context()
+            self.is_recording = self._span.is_recording()
+
+    @property
+    def id(self) -> SpanId | None:
+        return span_id(self._ids)
 
     def _start(self, name: str, tool: str, start: float, *, is_write: bool) -> None:
         sampled = self._emitter.sampled_tracer
@@ -103,6 +109,12 @@ class AttemptSpan:
                 if attempt.transport not in NOT_FAILURES:
                     self._span.set_status(StatusCode.ERROR)
             self._span.end(nanoseconds(attempt.end))
+
+    def end_with(self, attributes: Attributes, end: float) -> None:
+        """For a success that the caller has described itself."""
+        with contained("ending a span"):
+            self._span.set_attributes(attributes)
+            self._span.end(nanoseconds(end))
 
     def end_as_part(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
         mark_as_part(self._span, subject, attempt.request_hash, None)

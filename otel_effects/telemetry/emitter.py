@@ -5,7 +5,7 @@ import os
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
-from opentelemetry.trace import Link, Span, SpanContext, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, StatusCode, TraceFlags
 
 from otel_effects.core.advice import Assessment, State
 from otel_effects.core.describe import Subject
@@ -22,9 +22,10 @@ NOT_FAILURES = frozenset({Transport.OK, Transport.PENDING, Transport.PAUSED})
 TOOL_CALL: Attributes = {names.GENAI_OPERATION: names.EXECUTE_TOOL, names.TOOL_TYPE: "function"}
 
 
-def span_id(span: Span) -> SpanId | None:
-    ids = span.get_span_context()
-    return SpanId(f"{ids.trace_id:032x}", f"{ids.span_id:016x}") if ids.is_valid else None
+def span_id(ids: SpanContext) -> SpanId | None:
+    if not ids.is_valid:
+        return None
+    return SpanId(ids.trace_id.to_bytes(16).hex(), ids.span_id.to_bytes(8).hex())
 
 
 def span_context(ids: SpanId) -> SpanContext:

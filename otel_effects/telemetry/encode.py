@@ -1,7 +1,8 @@
 """Evidence as span attributes."""
 
-from dataclasses import fields
+from functools import lru_cache
 
+from msgspec.structs import fields
 from opentelemetry.util.types import AttributeValue
 
 from otel_effects.core.describe import Subject
@@ -19,7 +20,11 @@ from otel_effects.telemetry import attributes as names
 
 Attributes = dict[str, AttributeValue]
 
-_TERMS = [(names.CONTRACT + field.name, field.name, field.default) for field in fields(Terms)]
+
+@lru_cache(1024)
+def _stated(terms: Terms) -> Attributes:
+    values = ((field, getattr(terms, field.name)) for field in fields(Terms))
+    return {names.CONTRACT + field.name: value for field, value in values if value != field.default}
 
 
 def subject_attributes(subject: Subject) -> Attributes:
@@ -45,9 +50,7 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
             }
             if evidence.transport is Transport.BLOCKED:
                 specific[names.REFUSAL] = evidence.error_type
-            for attribute, term, default in _TERMS:
-                if (value := getattr(evidence.terms, term)) != default:
-                    specific[attribute] = value
+            specific |= _stated(evidence.terms)
         case Reading():
             specific = {
                 names.AUTHORITY: evidence.authority.value,

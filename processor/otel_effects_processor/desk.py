@@ -130,7 +130,7 @@ def _conditions(query: Query) -> tuple[list[str], list[object]]:
         parameters += URGENCIES[query.state][0], URGENCIES[query.state][-1]
     if query.run_id is not None:
         conditions.append(known.IN_RUN)
-        parameters += query.run_id, query.run_id
+        parameters += [query.run_id] * 3
     for column, value in (
         ("verdict", query.verdict),
         ("service", query.service),

@@ -3,12 +3,14 @@ import datetime as dt
 import enum
 import hashlib
 import hmac
+import random
 import uuid
 from decimal import Decimal, localcontext
 from pathlib import PurePosixPath
 
 import pydantic
 import pytest
+import rfc8785
 
 from otel_effects.core.identity import idempotency_key, intent_id, request_hash
 from otel_effects.core.spelling import Unspellable, canonical, spell
@@ -106,3 +108,22 @@ def test_ids_and_keys_are_derived_as_documented():
     assert found == expected('["shop",null,"r","charge",{"o":1}]')
     assert idempotency_key(found, 1) == found
     assert idempotency_key(found, 2) == expected(f'["{found}",2]')
+
+
+def test_the_quick_writer_agrees_with_the_reference_implementation():
+    rng = random.Random(8785)
+    alphabet = [*map(chr, range(0x82)), "é", "\u2028", "\ufb33", "\U0001f600"]
+
+    def text():
+        return "".join(rng.choices(rng.choice([alphabet, alphabet[:128]]), k=rng.randrange(4)))
+
+    def value(depth):
+        leaves = [None, True, text(), rng.randint(-(2**53) + 1, 2**53 - 1), float(rng.randrange(9))]
+        leaves += [rng.uniform(-1, 1) * 10 ** rng.randint(-8, 22), round(rng.random() * 100, 2)]
+        if depth and rng.random() < 0.6:
+            members = {text(): value(depth - 1) for _ in range(rng.randrange(4))}
+            return rng.choice([members, list(members.values())])
+        return rng.choice(leaves)
+
+    for _ in range(10_000):
+        assert canonical(sample := value(3)) == rfc8785.dumps(sample)

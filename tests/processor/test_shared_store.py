@@ -1,9 +1,9 @@
 """An agent and a processor on one database."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from otel_effects import run

@@ -12,7 +12,7 @@ from otel_effects.core.admission import MAX_DISPATCHES
 from otel_effects.runtime.engine import Engine, using
 from otel_effects.runtime.resolution import NotResolved
 from tests.support.provider import Provider
-from tests.support.world import eventually, World, locked, refused
+from tests.support.world import World, eventually, locked, refused
 
 
 @pytest.fixture(autouse=True)

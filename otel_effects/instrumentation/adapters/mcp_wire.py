@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from otel_effects.core.evidence import Transport
 from otel_effects.instrumentation.tool_call import Failure, RefusedMidway
-from otel_effects.runtime.call import ACTIVE
+from otel_effects.runtime.call import active_call
 from otel_effects.runtime.chain import INVOCATION
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.upstream import Upstream
@@ -33,7 +33,7 @@ def is_read_only(annotations: Any) -> bool:
 def outgoing(tool: str) -> dict[str, Any]:
     """The `_meta` entry for the call that is being made."""
     with contained("describing a call to its server"):
-        call, invocation = ACTIVE.get(), INVOCATION.get()
+        call, invocation = active_call(), INVOCATION.get()
         if invocation and not invocation.begun and invocation.setting.upstream:
             return {CALL: invocation.setting.upstream.model_dump(exclude_none=True)}  # A proxy.
         if call and call.dispatch:
