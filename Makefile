@@ -4,8 +4,11 @@ READY := .venv/.ready
 # CrewAI pins packages that the other frameworks cannot live with, so it has its own virtualenv.
 CREWAI := .venv-crewai
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+WITH_LOWEST := tests/core tests/store tests/telemetry tests/cli/test_ops.py tests/cli/test_setup.py \
+	tests/instrumentation tests/surface/test_boundary.py tests/surface/test_mcp.py \
+	tests/processor/test_protocol.py tests/processor/test_access.py -k 'not openais'
 
-.PHONY: demo test bench lint format dashboards lock
+.PHONY: demo test shipping bench lint format dashboards lock
 
 demo: $(READY)
 	$(BIN)/otel-effects demo
@@ -14,6 +17,10 @@ test: .venv/.ready-to-test $(CREWAI)/.ready
 	$(BIN)/python -m tests.support.collector
 	$(BIN)/pytest
 	$(CREWAI)/bin/pytest tests/frameworks_crewai
+
+# Installs outside the checkout, from a wheel and from git, and then tries the oldest dependencies.
+shipping: .venv-lowest/.ready
+	.venv-lowest/bin/pytest tests/shipping $(WITH_LOWEST)
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks.bench $(ONLY)
@@ -37,6 +44,7 @@ lock:
 	$(LOCK) --extra demo --extra processor --constraint locks/test.txt --output-file locks/demo.txt
 	$(LOCK) --group crewai --output-file locks/crewai.txt
 	$(LOCK) --extra processor --extra postgres --group bench --output-file locks/bench.txt
+	$(LOCK) --all-extras --group lowest --resolution lowest-direct --output-file locks/lowest.txt
 
 define install
 	$(PYTHON) -m venv $(@D)
@@ -51,8 +59,5 @@ $(READY): locks/demo.txt pyproject.toml
 .venv/.ready-to-test: locks/test.txt pyproject.toml
 	$(install)
 
-.venv-bench/.ready: locks/bench.txt pyproject.toml
-	$(install)
-
-$(CREWAI)/.ready: locks/crewai.txt pyproject.toml
+.venv-%/.ready: locks/%.txt pyproject.toml
 	$(install)

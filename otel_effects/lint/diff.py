@@ -109,7 +109,7 @@ def _schema(change: str, old: Schema, new: Schema, impacts: dict[Shift, Impact])
 def _contract(old: Verb, new: Verb) -> _Found:
     if old.tool_class != new.tool_class:
         impact = Impact.BREAKS if old.tool_class else Impact.COMPATIBLE
-        was, now = (verb.tool_class or "undeclared" for verb in (old, new))
+        was, now = (str(verb.tool_class or "undeclared") for verb in (old, new))
         yield impact, "class", f"is {now}, was {was}"
     if not (old.tool_class and new.tool_class):
         return

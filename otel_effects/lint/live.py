@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import io
 import os
 import shlex
 import tempfile
@@ -50,7 +51,7 @@ def from_command(command: str, label: str, timeout: float) -> dict[str, Any]:
     except ValueError:
         raise BadSource("--stdio needs a command, with its quotes closed") from None
 
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile() as raw, io.TextIOWrapper(raw) as log:
 
         def transport() -> Any:
             from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -59,7 +60,7 @@ def from_command(command: str, label: str, timeout: float) -> dict[str, Any]:
             server = StdioServerParameters(command=program, args=arguments, env=dict(os.environ))
             return stdio_client(server, errlog=log)
 
-        return _ask(transport, label, timeout, lambda cause: cause + last_words(log.buffer))
+        return _ask(transport, label, timeout, lambda cause: cause + last_words(raw))
 
 
 def _ask(

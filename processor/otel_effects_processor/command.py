@@ -1,14 +1,15 @@
-"""`otel-effects serve`. Every command imports this, so it loads the service only when run."""
+"""`serve` and `assets`. Every command imports this, so the service is loaded only when run."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from otel_effects.cli.output import BadUsage, StoreOption
+from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, print_json, print_line
 from otel_effects.cli.sources import ConfigOption
 from otel_effects.runtime.durations import seconds
 from otel_effects_processor.access import OPERATOR_TOKEN, SEND_TOKEN, Access, is_loopback
+from otel_effects_processor.shipped import write_assets
 from otel_effects_processor.options import (
     DEFAULT_GRACE,
     DEFAULT_GRPC,
@@ -82,6 +83,17 @@ def serve(
     except ModuleNotFoundError as error:
         raise BadUsage(f"{error.name} is missing; install otel-effects[processor]") from None
     run(options, access)
+
+
+@app.command(epilog="Example: otel-effects assets observability")
+def assets(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="It is made if need be.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write out the dashboards, the alert rules, their runbook and the Collector's config."""
+    for path in write_assets(folder, force=force):
+        print_json({"path": str(path)}) if as_json else print_line(str(path))
 
 
 def _check_exposure(options: Options, access: Access) -> None:
