@@ -1,0 +1,117 @@
+"""The same work on a store of 1,000,000 operations and on one of 100,000.
+
+A thousand real operations are made, and their rows are copied under new ids. Each is in both the
+ledger and the processor's account, and one in a hundred needs a person. It takes 3 GB of disk.
+"""
+
+import itertools
+import re
+import secrets
+import sqlite3
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from benchmarks.bench import ingest, traffic
+from benchmarks.bench.timing import Row, as_time, interleave, per_call
+from otel_effects import Probe, effect, run
+from otel_effects.runtime.engine import Engine, using
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.url import open_store
+from otel_effects_processor import sweeper
+from tests.support.processor import Processor
+
+SMALL, LARGE, SEED = 100_000, 1_000_000, 1000
+_numbers = itertools.count()
+
+
+def _find(op):
+    return ["a", "b"] if op.kept["order"] % 100 == 0 else ["a"]
+
+
+@effect("one_shot", identity="all", keep=["order"], deadline=0, probe=Probe(_find, authority="partial"))
+def seeded(order): ...
+
+
+@effect("one_shot", identity="all")
+def charge(order): ...
+
+
+def engine_at(path):
+    return Engine(open_store(f"sqlite:///{path}"), Settings(), service="bench", background=False)
+
+
+def fill(path, operations):
+    with closing(engine_at(path)) as engine, using(engine):
+        for order in range(SEED):
+            with run(secrets.token_hex(16)):
+                seeded(order)
+        engine.reconciler.drain()
+    books = ingest.books_at(path, grace=0)
+    while sweeper.sweep(books):
+        pass
+    books.store.close()
+
+    copies = operations // SEED - 1
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+        db.execute("CREATE TEMP TABLE ids (old, new, run, shift)")
+        db.execute(
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
+            "INSERT INTO ids SELECT id, lower(hex(randomblob(16))), lower(hex(randomblob(16))), "
+            "i * 10 FROM n, effect_operations",
+            [copies],
+        )
+        changed = {
+            "id": "new",
+            "run_id": "run",
+            "started_at": "started_at - shift",
+            "record": "replace(replace(record, old, new), run_id, run)",
+        }
+        for table in ("effect_operations", "effect_observed"):
+            columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
+            values = ", ".join(changed.get(column, column) for column in columns)
+            db.execute(f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {table} ON id = old")
+        db.execute("UPDATE effect_totals SET total = total * ?", [copies + 1])
+        assert db.execute("SELECT COUNT(*) FROM effect_observed").fetchone() == (operations,)
+
+
+def peak_megabytes(processor):
+    status = Path(f"/proc/{processor.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1000
+
+
+def guarded_calls(engine):
+    with using(engine):
+        return per_call(lambda: charge(next(_numbers)), 100)()
+
+
+def measure(folder):
+    work, processors = {}, {}
+    with ExitStack() as stack:
+        for size in (SMALL, LARGE):
+            fill(path := folder / f"{size}.db", size)
+            processor = Processor(folder, f"sqlite:///{path}", "--grace", "10s")
+            processors[size] = stack.enter_context(processor)
+
+            def get(address, client=processor.client):
+                return per_call(lambda: client.get(address).raise_for_status(), 10)
+
+            engine = stack.enter_context(closing(engine_at(path)))
+            work[size] = {
+                "A `/metrics` scrape": get("/metrics"),
+                "The queue page": get("/"),
+                "An enforced call": partial(guarded_calls, engine),
+                "Ingest, for each span": traffic.per_span(
+                    partial(traffic.post, processor), traffic.evidence, requests=1
+                ),
+            }
+        for name in work[SMALL]:
+            found = interleave({size: work[size][name] for size in work}, rounds=21)
+            title = f"{name}, with {LARGE:,} operations"
+            yield Row(title, found[LARGE], f"With {SMALL:,}", found[SMALL], 1.3, show=as_time)
+        small, large = ([peak_megabytes(processors[size])] for size in (SMALL, LARGE))
+    megabytes = "{:.0f} MB".format
+    title = "The processor's peak memory in that run"
+    yield Row(title, large, f"With {SMALL:,}", small, at_most=1.3, show=megabytes)
+    yield Row(title, large, "The limit", [300], at_most=1, show=megabytes)

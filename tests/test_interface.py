@@ -1,0 +1,15 @@
+"""A program written against a release must keep working."""
+
+from tests.support.evidence import DATA
+from tests.support.interface import names
+
+PROMISED = set((DATA / "interface.txt").read_text().splitlines())
+
+
+def test_no_public_name_has_gone_or_changed():
+    assert PROMISED - set(names()) == set()
+
+
+def test_none_has_become_public_unnoticed():
+    """If it is meant to, add its line to tests/data/interface.txt."""
+    assert set(names()) - PROMISED == set()
