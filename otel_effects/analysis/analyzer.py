@@ -1,15 +1,19 @@
-"""Takes spans in any order, and gives each operation's verdict."""
+"""Takes spans in any order, and gives each operation's verdict and each run's findings."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from otel_effects.analysis.calls import Contracts, SeenCall
+from otel_effects.analysis.patterns import PatternFinder
 from otel_effects.analysis.spool import MAX_EVIDENCE_PER_OPERATION, Spool
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Attempt, Gap, ToolClass
+from otel_effects.core.findings import Finding
+from otel_effects.core.patterns import Sensitivity
 from otel_effects.runtime.contract import Contract
+from otel_effects.telemetry.activity import read_call
 from otel_effects.telemetry.decode import Malformed, better_subject, decode, gap_left_by
 from otel_effects.telemetry.foreign import Producer, read_tool_span
 from otel_effects.telemetry.span_data import SpanData
@@ -26,7 +30,11 @@ class Analysed:
 
 class Analyzer:
     def __init__(
-        self, contracts: Mapping[str, Contract], secret: bytes | None, warn: Callable[[str], None]
+        self,
+        contracts: Mapping[str, Contract],
+        secret: bytes | None,
+        warn: Callable[[str], None],
+        sensitivity: Sensitivity | None = None,
     ) -> None:
         self.spans = 0
         self.uncaptured: Counter[Producer] = Counter()
@@ -35,9 +43,11 @@ class Analyzer:
         self._contracts = Contracts(contracts, secret)
         self._warn = warn
         self._spool = Spool()
+        self._patterns = PatternFinder(sensitivity or Sensitivity())
 
     def close(self) -> None:
         self._spool.close()
+        self._patterns.close()
 
     def add(self, span: SpanData, file: str, line: int) -> None:
         self.spans += 1
@@ -52,6 +62,8 @@ class Analyzer:
         if decoded:
             subject, evidence = decoded
             self._spool.add_evidence(subject, evidence)
+            if activity := read_call(span, subject, evidence):
+                self._patterns.add(activity)
             own_tool = subject.tool if isinstance(evidence, Attempt) else None
             self._spool.add_span(span, own_tool=own_tool or None)
         else:
@@ -69,6 +81,7 @@ class Analyzer:
             subject = entries[0][0]
             for seen, evidence in entries:
                 subject = better_subject(subject, seen, evidence)
+            self._patterns.add_outcome(subject.id, [evidence for _, evidence in entries])
             if self._fits(subject.id, len(entries)):
                 yield Analysed(subject, assess((evidence for _, evidence in entries), now))
 
@@ -76,9 +89,15 @@ class Analyzer:
             self._find_dispatch(call)
         for dispatches in self._spool.dispatches():
             operation_id = dispatches[0][0]
+            for _, call in dispatches:
+                self._patterns.add(self._contracts.activity(call))
             if self._fits(operation_id, len(dispatches)):
                 calls = [call for _, call in dispatches]
                 yield from self._foreign_operations(operation_id, calls, now)
+
+    def findings(self) -> Iterator[Finding]:
+        """Call this after `operations`, which joins the layers of each call."""
+        return self._patterns.findings()
 
     def _fits(self, operation_id: str, records: int) -> bool:
         if records > MAX_EVIDENCE_PER_OPERATION:

@@ -4,9 +4,11 @@ import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from otel_effects.core.activity import Call
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Attempt, SpanId, Terms, ToolClass, Transport
 from otel_effects.core.identity import derived_id, intent_id
+from otel_effects.core.paging import continues_a_list
 from otel_effects.core.spelling import Unspellable
 from otel_effects.runtime.arguments import Arguments, InvalidArguments
 from otel_effects.runtime.contract import Contract, undeclared
@@ -31,6 +33,9 @@ class SeenCall:
     request_hash: str | None = None  # None if the arguments were not captured.
     identity: str | None = None
     key: str | None = None
+    refusal: str | None = None
+    paged: bool = False
+    conversation_id: str | None = None
 
     def is_same_call_as(self, outer: "SeenCall") -> bool:
         """For the nearest enclosing tool span. A server that is mounted gets a name prefix."""
@@ -52,6 +57,9 @@ class SeenCall:
             request_hash=known.request_hash,
             identity=known.identity,
             key=known.key,
+            refusal=self.refusal or outer.refusal,
+            paged=self.paged or outer.paged,
+            conversation_id=outer.conversation_id or self.conversation_id,
         )
 
 
@@ -86,6 +94,9 @@ class Contracts:
             end=max(span.start, span.end),
             transport=tool_span.transport,
             call_id=tool_span.call_id,
+            refusal=tool_span.refusal,
+            paged=continues_a_list({str(k): v for k, v in (tool_span.arguments or {}).items()}),
+            conversation_id=tool_span.conversation_id,
         )
         self._unseen.discard(call.tool)
         if call.tool not in self._declared and len(self._undeclared) < _MAX_NAMES:
@@ -134,6 +145,25 @@ class Contracts:
                 run_id=first.span.trace,
             )
             yield subject, [self._attempt(call) for call in calls]
+
+    def activity(self, dispatch: SeenCall) -> Call:
+        """As the pattern rules see it. No probe can speak of it, so its operation is immaterial."""
+        own_id = dispatch.span.trace + dispatch.span.span
+        return Call(
+            operation_id=own_id,
+            evidence_id=own_id,
+            service=dispatch.service,
+            tool=dispatch.tool,
+            tool_class=self.of(dispatch.tool).tool_class,
+            span=dispatch.span,
+            start=dispatch.start,
+            end=dispatch.end,
+            transport=dispatch.transport,
+            request_hash=dispatch.request_hash,
+            run_id=dispatch.conversation_id,
+            refusal=dispatch.refusal,
+            paged=dispatch.paged,
+        )
 
     def _attempt(self, call: SeenCall) -> Attempt:
         contract = self._declared.get(call.tool)

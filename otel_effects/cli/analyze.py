@@ -10,12 +10,14 @@ import typer
 from otel_effects.analysis.analyzer import Analyzer
 from otel_effects.analysis.files import read_spans
 from otel_effects.cli.output import FINDINGS, BadUsage, JsonOption, print_json, say, warn
+from otel_effects.cli.pattern_report import PatternReport
 from otel_effects.cli.report import Report
 from otel_effects.cli.sources import ConfigOption, open_source
 from otel_effects.core.advice import State
 from otel_effects.core.describe import describe
 from otel_effects.core.evidence import ToolClass
-from otel_effects.runtime.config import read_config
+from otel_effects.core.findings import describe_finding
+from otel_effects.runtime.config import Config, read_config
 from otel_effects.runtime.settings import Settings
 from otel_effects.telemetry.clock import system_clock
 from otel_effects.telemetry.foreign import HOW_TO_CAPTURE
@@ -31,11 +33,12 @@ def analyze(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Give verdicts from trace files, ours or other instrumentations'."""
-    contracts = read_config(config).contracts if config else {}
+    """Give verdicts and findings from trace files, ours or other instrumentations'."""
+    given = read_config(config) if config else Config()
+    secret, patterns = Settings.from_environment().hash_key, PatternReport()
     report, progress, needs_human = Report(), _Progress(), False
     try:
-        with closing(Analyzer(contracts, Settings.from_environment().hash_key, warn)) as analyzer:
+        with closing(Analyzer(given.contracts, secret, warn, given.patterns)) as analyzer:
             for name in files:
                 with open_source(name) as (file, label):
                     for line, span in read_spans(file, label, warn):
@@ -50,11 +53,18 @@ def analyze(
                 if as_json:
                     description = describe(found.subject, found.assessment)
                     print_json(description | {"arguments_captured": found.arguments_captured})
+            for count, finding in enumerate(analyzer.findings()):
+                progress.tell("made", count, "findings")
+                patterns.add(finding)
+                needs_human |= finding.latest.declared
+                if as_json:
+                    print_json(describe_finding(finding))
     except sqlite3.OperationalError as error:
         raise BadUsage(f"cannot write scratch data: {error}; point TMPDIR at free space") from None
 
     if not as_json:
         report.print()
+        patterns.print()
     _remark(analyzer, report)
     if needs_human:
         raise typer.Exit(FINDINGS)

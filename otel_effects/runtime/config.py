@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from otel_effects.core.patterns import Sensitivity
 from otel_effects.runtime.contract import OPTIONS, Contract, Mode, declare, suggestion
 from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.pattern_config import read_patterns
 from otel_effects.runtime.policy import settings as policy_settings
 from otel_effects.runtime.policy.mandates import Policy
 from otel_effects.runtime.probe import Probe
 from otel_effects.runtime.references import check_reference, import_reference
 
 MAX_BYTES = 1024 * 1024
-_SECTIONS = ["tools", "tenant", "verdicts", *policy_settings.SECTIONS]
+_SECTIONS = ["tools", "tenant", "verdicts", "patterns", *policy_settings.SECTIONS]
 _TENANT_SOURCES = ["argument", "context", "baggage", "fn"]
 _PROBE_KEYS = ["fn", "authority", "lag", "timeout"]
 _CODE_OPTIONS = ("probe", "outcome", "ref", "rejects")
@@ -36,6 +38,7 @@ class Config:
     _options: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy, kw_only=True)
     principal: policy_settings.PrincipalSource = field(default=None, kw_only=True)
+    patterns: Sensitivity = field(default_factory=Sensitivity, kw_only=True)
 
     def whole_contract(self, name: str) -> Contract:
         """With the code that it names imported. Raises `ConfigError`."""
@@ -64,7 +67,14 @@ def read_config(path: Path) -> Config:
         tenant = _tenant(document.get("tenant"))
         policy, principal = policy_settings.read_policy(document)
         return Config(
-            path, contracts, tenant, verdicts, options, policy=policy, principal=principal
+            path,
+            contracts,
+            tenant,
+            verdicts,
+            options,
+            policy=policy,
+            principal=principal,
+            patterns=read_patterns(document.get("patterns")),
         )
     except ContractError as error:
         raise ConfigError(f"{path}: {error}") from None

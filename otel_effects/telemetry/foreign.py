@@ -7,15 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from otel_effects.core.denials import denial
 from otel_effects.core.evidence import Transport
 from otel_effects.core.failures import failure_transport, is_pause
 from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry.activity import optional_text
 from otel_effects.telemetry.span_data import SpanData
 
 _REDACTED = frozenset({"", "__REDACTED__", "[REDACTED]", "<redacted>", "REDACTED", "****"})
 _MAX_LITERAL = 100_000
 _GENAI_ARGUMENTS = "gen_ai.tool.call.arguments"
 _CALL_IDS = (names.TOOL_CALL_ID, "tool.id", "traceloop.association.properties.lc_tool_call_id")
+_FAILURE_CODES = (names.ERROR_TYPE, "http.response.status_code", "http.status_code")
 # A span with none of these attributes is no tool span.
 MARKERS = frozenset(
     {"openinference.span.kind", "traceloop.span.kind", "mcp.method.name", names.GENAI_OPERATION}
@@ -47,6 +50,8 @@ class ToolSpan:
     transport: Transport
     arguments: Mapping[str, object] | None  # None if they were not captured whole.
     call_id: str | None
+    refusal: str | None = None
+    conversation_id: str | None = None
 
 
 def read_tool_span(span: SpanData) -> ToolSpan | None:
@@ -74,6 +79,8 @@ def read_tool_span(span: SpanData) -> ToolSpan | None:
         transport=_transport(span),
         arguments=arguments,
         call_id=_call_id(attributes),
+        refusal=_refusal(span),
+        conversation_id=optional_text(attributes, "gen_ai.conversation.id"),
     )
 
 
@@ -86,6 +93,12 @@ def _transport(span: SpanData) -> Transport:
     if span.failed or names.ERROR_TYPE in span.attributes:
         return failure_transport(error_types)
     return Transport.OK
+
+
+def _refusal(span: SpanData) -> str | None:
+    # An exception on a span that ended well was handled.
+    raised = span.exception_type if span.failed else None
+    return denial([raised, *map(span.attributes.get, _FAILURE_CODES)])
 
 
 def _call_id(attributes: Mapping[str, object]) -> str | None:

@@ -31,6 +31,7 @@ TIME_TO_VERDICT = Instrument(
     "effect.time_to_verdict", "s", "From the first attempt to the first conclusive verdict."
 )
 DROPPED = Instrument("effect.evidence.dropped", "{span}", "Evidence that could not be used.")
+FINDINGS = Instrument("effect.findings", "{finding}", "Patterns found in a run's calls of a tool.")
 
 TIME_TO_VERDICT_BUCKETS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 21600, 86400)
 
