@@ -44,6 +44,7 @@ processors:
           - set(span.trace_state, "")
           - set(span.links, nil)
           - "keep_matching_keys(span.attributes, \"^(effect[.].+|error[.]type|mcp[.]method[.]name\
+            |http[.](response[.])?status_code|gen_ai[.]conversation[.]id\
             |gen_ai[.](operation[.]name|tool[.]name|tool[.]call[.](id|arguments))\
             |openinference[.]span[.]kind|tool[.](name|id)|input[.]value|metadata\
             |traceloop[.](span[.]kind|entity[.](name|input))\

@@ -86,14 +86,49 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             WHERE changed_at IS NOT NULL""",
         "CREATE INDEX effect_observed_due ON effect_observed (due_at) WHERE due_at IS NOT NULL",
         # Recent attempts, reads and refusals among them, so that none is counted twice.
+        # The pattern rules read `call`, by `stream`. Other producers' calls have no `tool`.
         """CREATE TABLE effect_recent (
             id TEXT PRIMARY KEY,
             trace TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            expires_at DOUBLE PRECISION NOT NULL
+            tool TEXT,
+            expires_at DOUBLE PRECISION NOT NULL,
+            stream TEXT,
+            started_at DOUBLE PRECISION,
+            remarkable INTEGER,
+            call TEXT,
+            weight BIGINT
         )""",
         "CREATE INDEX effect_recent_trace ON effect_recent (trace)",
         "CREATE INDEX effect_recent_expires ON effect_recent (expires_at)",
+        "CREATE INDEX effect_recent_stream ON effect_recent (stream, started_at, remarkable)",
+        """CREATE TABLE effect_unexamined (
+            id TEXT PRIMARY KEY,
+            heard_at DOUBLE PRECISION NOT NULL,
+            streams TEXT NOT NULL
+        )""",
+        "CREATE INDEX effect_unexamined_heard ON effect_unexamined (heard_at)",
+        # `run` stands for the service with its run, principal or trace.
+        """CREATE TABLE effect_findings (
+            id TEXT PRIMARY KEY,
+            stream TEXT NOT NULL,
+            run TEXT NOT NULL,
+            pattern TEXT NOT NULL,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            run_id TEXT,
+            principal TEXT,
+            doubted TEXT,
+            withdrawn INTEGER NOT NULL,
+            last_at DOUBLE PRECISION NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL,
+            record TEXT NOT NULL
+        )""",
+        "CREATE INDEX effect_findings_stream ON effect_findings (stream)",
+        "CREATE INDEX effect_findings_run ON effect_findings (run)",
+        "CREATE INDEX effect_findings_run_id ON effect_findings (run_id)",
+        "CREATE INDEX effect_findings_doubted ON effect_findings (doubted)",
+        "CREATE INDEX effect_findings_last ON effect_findings (last_at, id)",
+        "CREATE INDEX effect_findings_expires ON effect_findings (expires_at)",
         # Other producers' tool spans, held by trace while more of it may come.
         """CREATE TABLE effect_traces (
             id TEXT PRIMARY KEY,

@@ -34,7 +34,7 @@ class Session:
     def lock(self, kind: str, names: Collection[str] = ("",)) -> None:
         """Hold these until the transaction ends, whether or not a row stands behind them.
 
-        Kinds are taken in this order: intent, operation, trace, observed, labels.
+        Kinds are taken in this order: intent, operation, trace, observed, findings, labels.
         """
         if self._acquire and (wanted := {f"{kind} {name}" for name in names} - self._held):
             self._acquire(wanted)

@@ -6,10 +6,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from otel_effects.core.findings import describe_finding
 from otel_effects.runtime.resolution import NotResolved, evidence_version
 from otel_effects.runtime.shapes import in_brief, in_detail
 from otel_effects_processor.access import OPERATOR_TOKEN, Access, bearer
 from otel_effects_processor.desk import Case, Decision, Desk, Query
+from otel_effects_processor.finding_search import FindingsQuery, search_findings
 from otel_effects_processor.web import ID, parse, small_body
 
 
@@ -22,6 +24,7 @@ class Api:
             Route("/api/v1/operations", self._list),
             Route(f"{one}/resolution", self._resolve, methods=["POST"]),
             Route(one, self._show),
+            Route("/api/v1/findings", self._findings),
         ]
 
     def _list(self, request: Request) -> Response:
@@ -29,6 +32,12 @@ class Api:
         cases, cursor = self._desk.search(parse(Query, request.query_params))
         operations = [in_brief(case.record, case.assessment) for case in cases]
         return JSONResponse({"operations": operations, "next_cursor": cursor})
+
+    def _findings(self, request: Request) -> Response:
+        self._authorise(request)
+        query = parse(FindingsQuery, request.query_params)
+        found, cursor = search_findings(self._desk.books.store, query)
+        return JSONResponse({"findings": list(map(describe_finding, found)), "next_cursor": cursor})
 
     def _show(self, request: Request) -> Response:
         self._authorise(request)

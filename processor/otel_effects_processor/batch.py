@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from otel_effects.analysis.calls import Contracts, SeenCall
+from otel_effects.core.activity import Call
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Evidence
 from otel_effects.core.identity import derived_id
 from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry.activity import read_call
 from otel_effects.telemetry.decode import TIMESTAMP, Malformed, checked_text, decode, gap_left_by
 from otel_effects.telemetry.foreign import read_tool_span
 from otel_effects.telemetry.otlp_json import NotOtlp
@@ -30,6 +32,7 @@ class Rejection(NamedTuple):
 class Heard(NamedTuple):
     subject: Subject
     evidence: Evidence
+    call: Call | None = None  # For the pattern rules, if it is an attempt that has ended.
 
 
 class Batch:
@@ -64,7 +67,7 @@ class Batch:
     def _take(self, span: SpanData) -> bool:
         if decoded := decode(span):
             self._check(span, decoded[1].start, decoded[1].end)
-            self.evidence.append(Heard(*decoded))
+            self.evidence.append(Heard(*decoded, read_call(span, *decoded)))
         elif tool_span := read_tool_span(span):
             self._check(span, span.start, span.end)
             checked_text(names.TOOL_NAME, tool_span.tool)

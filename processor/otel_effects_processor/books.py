@@ -8,6 +8,7 @@ from otel_effects.analysis.calls import Contracts
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Gap
+from otel_effects.core.patterns import Sensitivity
 from otel_effects.core.verdict import Verdict, time_to_verdict
 from otel_effects.runtime.settings import Settings
 from otel_effects.store.base import Store
@@ -38,6 +39,7 @@ class Books:
     contracts: Contracts
     grace: float
     forwards: bool
+    sensitivity: Sensitivity = field(default_factory=Sensitivity)
     clock: Clock = system_clock
     _label_pairs: set[tuple[str, str]] = field(default_factory=set)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from otel_effects.core.activity import Call
 from otel_effects.core.evidence import (
     WRITES,
     Attempt,
@@ -17,7 +18,7 @@ from otel_effects.core.identity import derived_id
 from otel_effects.store.observed import Observed
 from otel_effects.store.sql import pages
 from otel_effects.telemetry import metrics
-from otel_effects_processor import traces
+from otel_effects_processor import recent, traces
 from otel_effects_processor.batch import Batch, Heard, Rejection
 from otel_effects_processor.books import Books, Posting
 
@@ -61,7 +62,7 @@ def _post(posting: Posting, page: Sequence[Heard]) -> int:
     accounts = {name: _Account(observed) for name, observed in posting.open(kept).items()}
     overflow = 0
     for heard in page:
-        subject, evidence = heard
+        subject, evidence, _ = heard
         read, refusal = subject.tool_class is ToolClass.READ, is_refusal(evidence)
         news = False
         if not read:
@@ -90,21 +91,16 @@ def _key(heard: Heard) -> str:
 
 def _remember(posting: Posting, page: Sequence[Heard]) -> set[str]:
     """Returns the keys of the attempts that had not been seen lately."""
-    expires_at = posting.now + traces.MEMORY
-    rows = {
-        _key(heard): (heard.evidence.span.trace, heard.subject.tool, expires_at)
-        for heard in page
-        if isinstance(heard.evidence, Attempt) and heard.evidence.span
-    }
-    unseen: set[str] = set()
-    for keys in pages(sorted(rows)):
-        inserted = posting.transaction.rows(
-            f"INSERT INTO effect_recent VALUES {', '.join(['(?, ?, ?, ?)'] * len(keys))} "
-            "ON CONFLICT DO NOTHING RETURNING id",
-            *(value for key in keys for value in (key, *rows[key])),
-        )
-        unseen.update(key for (key,) in inserted)
-    traces.reopen(posting, {rows[key][0] for key in unseen})
+    attempts: dict[str, tuple[str, str, Call | None]] = {}
+    for heard in page:
+        if isinstance(heard.evidence, Attempt) and heard.evidence.span:
+            other = attempts.get(key := _key(heard), ("", "", None))[2]
+            if other is None or (heard.call and heard.call.weight > other.weight):
+                attempts[key] = heard.evidence.span.trace, heard.subject.tool, heard.call
+    told = {h.subject.id for h in page if not isinstance(h.evidence, Attempt)}
+    recent.note_outcomes(posting.transaction, told, posting.now)
+    unseen = recent.remember(posting.transaction, attempts, posting.now)
+    traces.reopen(posting, {attempts[key][0] for key in unseen})
     return unseen
 
 
@@ -127,7 +123,7 @@ class _Account:
 
     def add(self, heard: Heard) -> bool:
         """Returns whether this is news, as opposed to another record of a finished fact."""
-        subject, evidence = heard
+        subject, evidence, _ = heard
         known = self._by_id.get(evidence.id)
         self._by_id[evidence.id] = evidence if known is None else prevailing(known, evidence)
         self._size += known is None and not is_refusal(evidence)

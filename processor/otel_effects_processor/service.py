@@ -15,10 +15,10 @@ import uvicorn
 
 from otel_effects.analysis.calls import Contracts
 from otel_effects.cli.output import BadUsage, say
-from otel_effects.runtime.config import read_config
+from otel_effects.runtime.config import Config, read_config
 from otel_effects.runtime.settings import Settings
 from otel_effects.store.url import open_store
-from otel_effects_processor import sweeper
+from otel_effects_processor import examiner, sweeper
 from otel_effects_processor.access import Access
 from otel_effects_processor.app import create_app
 from otel_effects_processor.books import Books
@@ -31,7 +31,7 @@ from otel_effects_processor.options import Address, Options
 from otel_effects_processor.otlp_grpc import grpc_server
 
 DRAIN = 20  # Seconds. Kubernetes kills after 30.
-_SWEEP_INTERVAL, _PRUNE_INTERVAL = 0.5, 60.0
+_SWEEP_INTERVAL, _EXAMINE_INTERVAL, _PRUNE_INTERVAL = 0.5, 1.0, 60.0
 
 
 class _HttpServer(uvicorn.Server):
@@ -43,12 +43,13 @@ class _HttpServer(uvicorn.Server):
 def run(options: Options, access: Access) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     settings = Settings.from_environment()
-    declared = read_config(options.config).contracts if options.config else {}
+    config = read_config(options.config) if options.config else Config()
     with ExitStack() as stack:
         books = Books(
             store=stack.enter_context(closing(open_store(options.store))),
             settings=settings,
-            contracts=Contracts(declared, settings.hash_key),
+            contracts=Contracts(config.contracts, settings.hash_key),
+            sensitivity=config.patterns,
             grace=options.grace,
             forwards=options.forward is not None,
         )
@@ -59,6 +60,8 @@ def run(options: Options, access: Access) -> None:
         intake = stack.enter_context(closing(Intake(books, access, health)))
         stack.enter_context(_repeating("sweeping", partial(sweeper.sweep, books), _SWEEP_INTERVAL))
         stack.enter_context(_repeating("pruning", partial(sweeper.prune, books), _PRUNE_INTERVAL))
+        examine = partial(examiner.examine, books)
+        stack.enter_context(_repeating("finding patterns", examine, _EXAMINE_INTERVAL))
         if options.forward:
             exporter = exporter_for(options.forward)
             stack.callback(exporter.shutdown)

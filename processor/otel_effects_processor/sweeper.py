@@ -87,6 +87,7 @@ def prune(books: Books) -> bool:
     now, counts = books.clock(), []
     for table, column, until in (
         ("effect_recent", "expires_at", now),
+        ("effect_findings", "expires_at", now),
         ("effect_traces", "expires_at", now),
         ("effect_outbox", "made_at", now - outbox.MAX_AGE),
     ):

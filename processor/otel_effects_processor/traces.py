@@ -14,9 +14,9 @@ from otel_effects.telemetry.contain import warn_once
 from otel_effects_processor.batch import Heard, Rejection
 from otel_effects_processor.books import Posting
 from otel_effects_processor.nesting import dispatches
+from otel_effects_processor.recent import MEMORY, replace_foreign
 
 MAX_CALLS = 5000
-MEMORY = 6 * 3600.0  # How long a repeated read, or a late layer of a call, is recognised.
 TOO_MANY_CALLS = Rejection(
     "overflow", "trace", f"a trace has more than the limit of {MAX_CALLS} other tool spans"
 )
@@ -91,6 +91,9 @@ def _sort_out(posting: Posting, opened: dict[str, _Trace], *, count: bool) -> No
     }
     _place(posting, opened, found)
     if count:
+        calls = (c for i, t in opened.items() for c in dispatches(t.calls.values(), own_tools[i]))
+        activity = map(posting.books.contracts.activity, calls)
+        replace_foreign(posting.transaction, opened, activity, posting.now - posting.books.grace)
         for trace_id, trace in opened.items():
             _count(posting, trace, found[trace_id])
     posting.transaction.executemany(
@@ -120,7 +123,7 @@ def _place(posting: Posting, opened: dict[str, _Trace], found: dict[str, list[He
     for trace_id, trace in opened.items():
         before, trace.placed = trace.placed, {}
         for heard in found[trace_id]:
-            subject, attempt = heard
+            subject, attempt, _ = heard
             if subject.tool_class is not ToolClass.READ and attempt.kind == "attempt":
                 trace.placed[attempt.id] = subject.id, attempt.transport
                 if before.get(attempt.id) != trace.placed[attempt.id]:
@@ -141,7 +144,7 @@ def _place(posting: Posting, opened: dict[str, _Trace], found: dict[str, list[He
 def _count(posting: Posting, trace: _Trace, found: list[Heard]) -> None:
     # A layer that came late takes the place of one that was counted, and is not counted again.
     replaced = trace.counted - {heard.evidence.id for heard in found}
-    for subject, attempt in found:
+    for subject, attempt, _ in found:
         if attempt.id in trace.counted:
             continue
         trace.counted.add(attempt.id)

@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from otel_effects.core.evidence import WRITES, ToolClass
+from otel_effects.core.findings import Pattern
 from otel_effects.core.health import run_health
 from otel_effects.core.timeline import timeline
 from otel_effects.core.verdict import Verdict
@@ -18,6 +19,7 @@ from otel_effects.runtime.resolution import MAX_BY, MAX_NOTE, NotResolved, evide
 from otel_effects.telemetry.metrics import OVERFLOW
 from otel_effects_processor.access import Access
 from otel_effects_processor.desk import MAX_RUN, Case, Decision, Desk, Query
+from otel_effects_processor.finding_search import FindingsQuery, search_findings
 from otel_effects_processor.page.render import Renderer, segment
 from otel_effects_processor.page.session import Sessions, is_cross_site
 from otel_effects_processor.urgency import place_in_queue
@@ -25,6 +27,7 @@ from otel_effects_processor.web import ID, parse, small_body
 
 _ROWS = "50"
 _FILTERS = "state", "verdict", "service", "tool", "class", "run_id"
+_FINDING_FILTERS = "finding", "service", "tool", "run_id", "principal"
 
 
 class Pages:
@@ -38,6 +41,7 @@ class Pages:
             Route(f"/operations/{ID}", self._operation),
             Route(f"/operations/{ID}", self._resolve, methods=["POST"]),
             Route(f"/runs/{ID}", self._run),
+            Route("/findings", self._findings),
             Route("/sign-in", self._sign_in, methods=["POST"]),
             Route("/sign-out", self._sign_out, methods=["POST"]),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
@@ -132,7 +136,9 @@ class Pages:
     def _run(self, request: Request) -> Response:
         self._authorise(request)
         cases = self._desk.run(run_id := request.path_params["id"])
-        if not cases:
+        query = parse(FindingsQuery, {"run_id": run_id})
+        findings, _ = search_findings(self._desk.books.store, query) if run_id else ([], None)
+        if not (cases or findings):
             raise HTTPException(404, "there is no such run")
         # Two services, or two tenants, may use one id for runs that have nothing in common.
         parts: defaultdict[tuple[str, str], list[Case]] = defaultdict(list)
@@ -140,12 +146,32 @@ class Pages:
             parts[case.record.subject.service, case.record.tenant or ""].append(case)
         whole = len(cases) <= MAX_RUN
         shown = [(*key, _health(part, whole=whole), part) for key, part in parts.items()]
-        return self._page(request, "run", run_id=run_id, parts=shown, whole=whole, limit=MAX_RUN)
+        return self._page(
+            request,
+            "run",
+            run_id=run_id,
+            parts=shown,
+            whole=whole,
+            limit=MAX_RUN,
+            findings=findings,
+        )
+
+    def _findings(self, request: Request) -> Response:
+        self._authorise(request)
+        given = {name: value for name, value in request.query_params.items() if value != OVERFLOW}
+        query = parse(FindingsQuery, {"limit": _ROWS} | given)
+        found, cursor = search_findings(self._desk.books.store, query)
+        filters = {name: given.get(name, "") for name in _FINDING_FILTERS}
+        return self._page(
+            request, "findings", findings=found, cursor=cursor, filters=filters, patterns=Pattern
+        )
 
     async def _sign_in(self, request: Request) -> Response:
         form = await _form(request)
         back = form.get("back", "")
-        if not back.startswith(("/?", "/operations/", "/runs/")):  # Never to another site.
+        if not back.startswith(
+            ("/?", "/operations/", "/runs/", "/findings")
+        ):  # Never to another site.
             back = "/"
         if not self._access.is_operator(form.get("token", "").strip()):
             return self._page(request, "sign_in", 401, back=back, wrong=True)

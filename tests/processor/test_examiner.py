@@ -1,0 +1,73 @@
+"""The processor's pattern work on a fake clock."""
+
+from contextlib import closing
+
+import pytest
+
+from otel_effects.analysis.calls import Contracts
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.url import open_store
+from otel_effects_processor import examiner, recent, sweeper
+from otel_effects_processor.batch import Batch
+from otel_effects_processor.books import Books
+from otel_effects_processor.finding_search import FindingsQuery, search_findings
+from otel_effects_processor.ingest import ingest
+from otel_effects_processor.otlp import read_json
+from tests.support import otlp
+from tests.support.misbehaviour import call, reworded_write, storm
+from tests.support.processor import probe
+
+
+class Bench:
+    def __init__(self, store):
+        self.now = otlp.LAST_YEAR + 3600.0
+        self.books = Books(
+            store=store,
+            settings=Settings.from_environment(),
+            contracts=Contracts({}, None),
+            grace=10,
+            forwards=False,
+            clock=lambda: self.now,
+        )
+
+    def send(self, *spans):
+        batch = Batch(self.books.contracts, self.now)
+        for span in read_json(otlp.lines(otlp.request(*spans)), batch.add_unreadable):
+            batch.add(span)
+        ingest(self.books, batch)
+
+    def found_after(self, seconds):
+        self.now += seconds
+        examiner.examine(self.books)
+        sweeper.prune(self.books)
+        return [found.sign for found in search_findings(self.books.store, FindingsQuery())[0]]
+
+
+@pytest.fixture
+def bench(store_url):
+    with closing(open_store(store_url)) as store:
+        yield Bench(store)
+
+
+def test_each_call_gets_its_own_grace_period(bench):
+    first, second = reworded_write("r")
+    bench.send(first)
+    assert bench.found_after(8) == []
+    bench.send(second)
+    assert bench.found_after(3) == []
+    bench.send(probe("r-1", 30, 1))
+    assert bench.found_after(10) == []
+
+
+def test_a_finding_outlives_its_calls_and_goes_after_the_retention(bench):
+    bench.send(*storm())
+    assert bench.found_after(9) == []
+    assert bench.found_after(1) == bench.found_after(recent.MEMORY) == ["repeated_failures"]
+    bench.send(call("get_order", 7200))
+    assert bench.found_after(10) == ["repeated_failures"]
+    assert bench.found_after(bench.books.settings.retention) == []
+    with bench.books.store.read() as session:
+        assert (
+            session.rows("SELECT id FROM effect_recent UNION SELECT id FROM effect_unexamined")
+            == []
+        )
