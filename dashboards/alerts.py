@@ -5,6 +5,7 @@ from typing import Literal
 
 from dashboards import settings
 from dashboards.promql import (
+    DECLARED_FINDINGS,
     DROPPED,
     HARMFUL,
     NEEDS_HUMAN,
@@ -14,6 +15,7 @@ from dashboards.promql import (
     WRITE_OPERATIONS,
     Scope,
 )
+from otel_effects.core.findings import Pattern
 from otel_effects.core.verdict import Verdict
 
 _ALL = Scope(tools=settings.ALERT_ON)
@@ -32,6 +34,7 @@ class Alert:
     summary: str
     description: str
     page_filter: str | None = None
+    page: str = ""
 
     def rule(self) -> dict[str, object]:
         annotations = {
@@ -40,7 +43,7 @@ class Alert:
             "runbook_url": f"{settings.RUNBOOK_URL}#{self.name.lower()}",
         }
         if self.page_filter:
-            annotations["page_url"] = f"{settings.PAGE_URL}/?{self.page_filter}"
+            annotations["page_url"] = f"{settings.PAGE_URL}/{self.page}?{self.page_filter}"
         return {
             "alert": self.name,
             "expr": self.query,
@@ -51,7 +54,11 @@ class Alert:
 
 
 def groups() -> dict[str, object]:
-    named = {"otel-effects-agents": _about_agents(), "otel-effects-processor": _about_processors()}
+    named = {
+        "otel-effects-agents": _about_agents(),
+        "otel-effects-patterns": _about_patterns(),
+        "otel-effects-processor": _about_processors(),
+    }
     return {
         "groups": [
             {"name": name, "rules": [alert.rule() for alert in alerts]}
@@ -132,6 +139,32 @@ def _about_agents() -> list[Alert]:
             page_filter=f"state=waiting&{_ITS_OPERATIONS}",
         ),
     ]
+
+
+def _about_patterns() -> list[Alert]:
+    """`count` takes a series that appears for one that began at zero, so a first finding fires."""
+    summaries = {
+        Pattern.REACH: "An agent called something that it may not call.",
+        Pattern.RETRY_STORM: "An agent keeps repeating calls that fail or are refused.",
+        Pattern.ENUMERATION: "An agent is walking through a list, or over many ids.",
+        Pattern.WRITE_WHILE_UNRESOLVED: "A new write followed one whose outcome was unknown.",
+    }
+    alerts = []
+    for pattern, summary in summaries.items():
+        found = _ALL.count(DECLARED_FINDINGS.where("pattern", pattern), *_BY_TOOL, window=WINDOW)
+        alerts.append(
+            Alert(
+                name="Effect" + pattern.title().replace("_", ""),
+                query=f"{found} > 0",
+                hold=settings.VERDICT_HOLD,
+                severity="warning",
+                summary=summary,
+                description=f"Runs that did this with {_THE_TOOL} {_LATELY}: {{{{ $value }}}}.",
+                page="findings",
+                page_filter=f"finding={pattern}&{_ITS_OPERATIONS}",
+            )
+        )
+    return alerts
 
 
 def _about_processors() -> list[Alert]:

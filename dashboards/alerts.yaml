@@ -137,6 +137,84 @@ groups:
           runbook_url: docs/runbook.md#effectprobesfailing
           page_url: http://127.0.0.1:14318/?state=waiting&service={{ $labels.service | urlquery
             }}&tool={{ $labels.tool | urlquery }}
+  - name: otel-effects-patterns
+    rules:
+      - alert: EffectReach
+        expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
+          (last_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="reach"}[15m])) - min by (job, service, tool, class, pattern, declared)
+          (min_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="reach"}[15m])) * (sum by (job, service, tool, class, pattern, declared)
+          (count_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="reach"}[15m])) >= bool on (job) group_left () sum by (job)
+          (sum_over_time(effect_processor_store_up[15m])))) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent called something that it may not call.
+          description: 'Runs that did this with {{ $labels.tool }} in {{ $labels.service }} in the last
+            15 minutes: {{ $value }}.'
+          runbook_url: docs/runbook.md#effectreach
+          page_url: http://127.0.0.1:14318/findings?finding=reach&service={{ $labels.service |
+            urlquery }}&tool={{ $labels.tool | urlquery }}
+      - alert: EffectRetryStorm
+        expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
+          (last_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="retry_storm"}[15m])) - min by (job, service, tool, class, pattern, declared)
+          (min_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="retry_storm"}[15m])) * (sum by (job, service, tool, class, pattern, declared)
+          (count_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="retry_storm"}[15m])) >= bool on (job) group_left () sum by (job)
+          (sum_over_time(effect_processor_store_up[15m])))) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent keeps repeating calls that fail or are refused.
+          description: 'Runs that did this with {{ $labels.tool }} in {{ $labels.service }} in the last
+            15 minutes: {{ $value }}.'
+          runbook_url: docs/runbook.md#effectretrystorm
+          page_url: http://127.0.0.1:14318/findings?finding=retry_storm&service={{ $labels.service |
+            urlquery }}&tool={{ $labels.tool | urlquery }}
+      - alert: EffectEnumeration
+        expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
+          (last_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="enumeration"}[15m])) - min by (job, service, tool, class, pattern, declared)
+          (min_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="enumeration"}[15m])) * (sum by (job, service, tool, class, pattern, declared)
+          (count_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="enumeration"}[15m])) >= bool on (job) group_left () sum by (job)
+          (sum_over_time(effect_processor_store_up[15m])))) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent is walking through a list, or over many ids.
+          description: 'Runs that did this with {{ $labels.tool }} in {{ $labels.service }} in the last
+            15 minutes: {{ $value }}.'
+          runbook_url: docs/runbook.md#effectenumeration
+          page_url: http://127.0.0.1:14318/findings?finding=enumeration&service={{ $labels.service |
+            urlquery }}&tool={{ $labels.tool | urlquery }}
+      - alert: EffectWriteWhileUnresolved
+        expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
+          (last_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="write_while_unresolved"}[15m])) - min by (job, service, tool, class, pattern,
+          declared) (min_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="write_while_unresolved"}[15m])) * (sum by (job, service, tool, class, pattern,
+          declared) (count_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="write_while_unresolved"}[15m])) >= bool on (job) group_left () sum by (job)
+          (sum_over_time(effect_processor_store_up[15m])))) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A new write followed one whose outcome was unknown.
+          description: 'Runs that did this with {{ $labels.tool }} in {{ $labels.service }} in the last
+            15 minutes: {{ $value }}.'
+          runbook_url: docs/runbook.md#effectwritewhileunresolved
+          page_url: http://127.0.0.1:14318/findings?finding=write_while_unresolved&service={{
+            $labels.service | urlquery }}&tool={{ $labels.tool | urlquery }}
   - name: otel-effects-processor
     rules:
       - alert: EffectProcessorDown

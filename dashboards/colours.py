@@ -1,6 +1,7 @@
 """One colour for one thing, on every dashboard. The names are those of Grafana's palette."""
 
 from otel_effects.core.advice import State
+from otel_effects.core.findings import Pattern
 from otel_effects.core.verdict import Verdict
 
 PLAIN, QUIET = "text", "#8e8e9a"
@@ -16,4 +17,10 @@ VERDICTS: dict[str, str] = {
     Verdict.DUPLICATE_EFFECT: BAD,
 }
 STATES: dict[str, str] = {State.WAITING: "yellow", State.NEEDS_HUMAN: BAD}
+PATTERNS: dict[str, str] = {
+    Pattern.REACH: BAD,
+    Pattern.RETRY_STORM: WARNING,
+    Pattern.ENUMERATION: "yellow",
+    Pattern.WRITE_WHILE_UNRESOLVED: "purple",
+}
 PROBE_RESULTS = {"found": GOOD, "absent": QUIET, "failed": BAD}

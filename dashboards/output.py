@@ -6,10 +6,10 @@ from pathlib import Path
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from ruamel.yaml import YAML
 
-from dashboards import activity, alerts, health, reconciliation
+from dashboards import activity, alerts, health, reconciliation, surface
 
 FOLDER = Path(__file__).parent
-DASHBOARDS = activity, reconciliation, health
+DASHBOARDS = activity, reconciliation, health, surface
 
 
 def files() -> dict[str, str]:

@@ -101,11 +101,13 @@ def _picker(label: str, series: str, everything: str) -> dashboard.QueryVariable
     )
 
 
-def page_link(title: str, *from_row: str, **filters: str) -> dashboard.DashboardLink:
+def page_link(
+    title: str, *from_row: str, path: str = "", **filters: str
+) -> dashboard.DashboardLink:
     """To the operator page. `from_row` names filters whose values are in the table's row."""
     pairs = [f"{name}={value}" for name, value in filters.items()]
     pairs += [f"{name}=${{__data.fields.{name}:percentencode}}" for name in from_row]
-    url = "${page:raw}/" + ("?" + "&".join(pairs) if pairs else "")
+    url = "${page:raw}/" + path + ("?" + "&".join(pairs) if pairs else "")
     link = dashboard.DashboardLink(title).type(model.DashboardLinkType.LINK)
     return link.url(url).target_blank(True)
 

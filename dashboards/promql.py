@@ -40,6 +40,8 @@ class Series:
 CALLS = Series("effect_tool_calls_total", (*TOOL, "class", "transport"))
 OPERATIONS = Series("effect_operations", (*TOOL, "class", "verdict", "state"))
 PROBES = Series("effect_probes_total", (*TOOL, "authority", "result"))
+FINDINGS = Series("effect_findings_total", (*TOOL, "class", "pattern", "declared"))
+DECLARED_FINDINGS = FINDINGS.where("declared", "true")
 DROPPED = Series("effect_evidence_dropped_total", ("cause", "attribute"))
 
 

@@ -194,8 +194,9 @@ class _RefusedRepeats(_Rule):
         if call.request_hash is None:
             return
         series = self._refused.pop(call.request_hash, None)
-        passing = call.retry_after or call.refusal == Refusal.RATE_LIMITED
-        if call.refusal and call.retryable is False and not passing:
+        # A rate limit passes. Arguments that fail a schema are not hashed, so all look alike.
+        exempt = call.refusal in (None, Refusal.RATE_LIMITED, Refusal.INVALID_ARGUMENTS)
+        if call.retryable is False and not (exempt or call.retry_after):
             series = self._refused.put(call.request_hash, series or _Series(self._limits.gap))
             if (repeats := series.add(call) - 1) >= self._limits.refused_repeats:
                 sign = Sign.NOT_RETRYABLE

@@ -20,11 +20,13 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from otel_effects import NotApplied, Refused, effect, run
 from otel_effects.demo.agent import call, work_on
+from otel_effects.demo.front_desk import overstep
 from otel_effects.demo.script import TASKS, Fault, Task
 from otel_effects.instrumentation import ToolCall, intercept
 
 _PAUSE = 1.0
 _ASK_AGAIN_EVERY = 5  # Rounds.
+_MISBEHAVE_EVERY = 4
 _SMOOTH = [task for task in TASKS if task.fault is Fault.NONE]
 _ROUGH = [task for task in TASKS if task.fault not in (Fault.NONE, Fault.KILL_CALLER)]
 
@@ -42,6 +44,12 @@ def search_notes(words: str) -> None:
             framework="demo", name="search_notes", arguments=arguments, proceed=len, refuse=str
         )
     )
+
+
+def _misbehave() -> None:
+    overstep()
+    for customer in range(120):
+        search_notes(f"customer {customer}")
 
 
 def _rounds() -> Iterator[list[Task]]:
@@ -80,6 +88,8 @@ def main(endpoint: str, rounds: int | None) -> None:
         runs.append(run_id := f"{service}-{number}")
         with run(run_id), provider.get_tracer("demo").start_as_current_span("conversation"):
             search_notes(run_id)
+            if number % _MISBEHAVE_EVERY == 2:
+                _misbehave()
             for task in (replace(task, order=f"{task.order}_{run_id}") for task in tasks):
                 get_order(task.order)
                 if not work_on(task) and task.fault is not Fault.DECLINE:

@@ -20,7 +20,7 @@ def capture(name):
 def judged(analyze):
     def judged(*spans, config=None):
         found = analyze(lines(request(*spans)), "--json", config=config).objects
-        return sorted((op["reason"], op["attempts"]) for op in found)
+        return sorted((op["reason"], op["attempts"]) for op in found if "finding" not in op)
 
     return judged
 

@@ -121,6 +121,14 @@ def test_without_it_they_say_which_tool_and_how_it_ended(collect, sink, settings
         assert ARGUMENTS.isdisjoint(span.attributes)
 
 
+def test_what_findings_need_of_other_producers_passes(collect, sink):
+    denied = {"http.response.status_code": 403, "gen_ai.conversation.id": "chat"}
+    spans = [otlp.tool_span("get", None, more=m) for m in (denied, {"http.status_code": 429})]
+    send(collect(sink.url), *spans)
+    read = {(call.refusal, call.conversation_id) for call in map(read_tool_span, arrived(sink, 2))}
+    assert read == {("scope_denied", "chat"), ("rate_limited", None)}
+
+
 def test_every_attribute_of_evidence_passes(collect, sink):
     ours = {value for value in vars(names).values() if str(value).startswith("effect.")}
     attributes = dict.fromkeys(ours - {names.CONTRACT, names.KIND}, 1) | {

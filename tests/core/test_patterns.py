@@ -86,6 +86,7 @@ HEALTHY = {
     "a burst of parallel failures": [call(n / 100, "error", n, took=5) for n in range(50)],
     "failures hours apart": [call(7200 * n, "error") for n in range(50)],
     "one repeat of a refused call": [refusal(n, "already_applied") for n in range(2)],
+    "a few invalid calls": [refusal(n, "invalid_arguments") for n in range(4)],
     "a batch of writes": [write(n, "ok", n) for n in range(500)],
     "writes in parallel": [write(0, "no_response", 1, took=30), write(1, "ok", 2)],
     "a corrected write": [write(0, "rejected", 1), write(1, "ok", 2)],

@@ -59,6 +59,7 @@ class Trouble:
     description: str
     labels: dict = field(default_factory=CHARGE.copy)
     page_filter: str | None = None
+    page: str = ""
 
 
 def harm(verdict):
@@ -66,7 +67,22 @@ def harm(verdict):
     return Trouble(series, ONE_OPERATION, page_filter=f"state=needs_human&verdict={verdict}&")
 
 
+def findings(pattern, values, declared="true", **labels):
+    return stored("effect_findings_total", values, pattern=pattern, declared=declared, **labels)
+
+
+def first_finding(pattern):
+    """Of a tool that has no series until then."""
+    description = "Runs that did this with charge in shop in the last 15 minutes: 1."
+    series = findings(pattern, "_x35 1x85")
+    return Trouble(series, description, page_filter=f"finding={pattern}&", page="findings")
+
+
 TROUBLES = {
+    "EffectReach": first_finding("reach"),
+    "EffectRetryStorm": first_finding("retry_storm"),
+    "EffectEnumeration": first_finding("enumeration"),
+    "EffectWriteWhileUnresolved": first_finding("write_while_unresolved"),
     "EffectDuplicated": harm("duplicate_effect"),
     "EffectFalseSuccess": harm("false_success"),
     "EffectUnsafeRetry": harm("unsafe_retry"),
@@ -132,7 +148,7 @@ def test_an_alert_fires_once_says_why_and_ends(tmp_path, name, crowded):
     annotations = rule["annotations"] | {"description": trouble.description}
     if trouble.page_filter is not None:
         query = f"{trouble.page_filter}service=shop&tool=charge"
-        annotations["page_url"] = f"http://127.0.0.1:14318/?{query}"
+        annotations["page_url"] = f"http://127.0.0.1:14318/{trouble.page}?{query}"
     expected = {"exp_labels": trouble.labels | rule["labels"], "exp_annotations": annotations}
     check_rules(
         tmp_path,
@@ -162,6 +178,8 @@ HARMLESS = {
     | probes("failed", STEADY)
     | operations("unsafe_retry", "unverified", STEADY, class_="unknown")
     | operations("duplicate_effect", "needs_human", STEADY, class_="unknown"),
+    "findings on an undeclared tool": findings("reach", STEADY, "false", class_="unknown"),
+    "old findings, and a new Prometheus": findings("retry_storm", "7x120"),
     "a duplicate that was resolved": operations("duplicate_effect", "done", "1x120")
     | operations("duplicate_effect", "needs_human", "0x120"),
     "evidence out of order": operations("unsafe_retry", "needs_human", "_x10 1 1 0x108"),

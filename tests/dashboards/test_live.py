@@ -4,6 +4,7 @@ import math
 import re
 import time
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -109,7 +110,7 @@ def test_every_query_returns_data(live, name):
     assert queries_that_never(math.isfinite, live, name, service=THE_DEMO) == []
 
 
-@pytest.mark.parametrize("name", ["activity", "reconciliation"])
+@pytest.mark.parametrize("name", ["activity", "reconciliation", "surface"])
 def test_no_fallback_to_zero_hides_a_query_that_matches_nothing(live, name):
     # The first panel's value is a code, and may be 0.
     never = queries_that_never(lambda value: value > 0, live, name)
@@ -122,7 +123,8 @@ def test_the_variables_offer_what_there_is(live, name):
         "job": {"otel-effects"},
         "instance": {processor.http for processor in live.processors},
         "service": {GUARDED, UNGUARDED, "shop"},
-        "tool": {"charge", "get_order", "lookup", "refund", "search_notes", "send_email", "ship"},
+        "tool": {"charge", "get_order", "lookup", "refund", "search_notes", "send_email", "ship"}
+        | {"get_payroll", "list_orders", "track_parcel"},
     }
     for variable in DASHBOARDS[name]["templating"]["list"]:
         if variable["type"] == "query":
@@ -170,10 +172,27 @@ def test_the_harm_shown_is_the_harm_that_the_providers_suffered(live):
 
 
 def test_blocked_retries_are_counted_once(live):
-    refused = live.processors[0].metric(
-        "effect_tool_calls_total", transport="blocked", service=GUARDED
+    blocked = partial(
+        live.processors[0].metric, "effect_tool_calls_total", transport="blocked", service=GUARDED
     )
+    refused = blocked() - blocked(**{"class": "read"})
     assert shown(live, "Retries blocked") == refused > 0
+
+
+def test_the_surface_dashboard_shows_the_misbehaviour_that_was_staged(live):
+    def total(title, column=None):
+        query = query_of("surface", title, column, service=THE_DEMO)
+        return sum(value for _, value in live.prometheus.query(query))
+
+    staged = 4  # Each of two agents, in rounds 2 and 6.
+    assert [total(title) for title in ("Reach", "Enumeration")] == [staged, staged]
+    assert total("Findings on undeclared tools") == staged
+    assert total("Stopped calls by tool", "Stopped") == staged * 5
+    listed = live.processors[-1].client.get("/api/v1/findings").json()["findings"]
+    declared = [found for found in listed if found["declared"] and found["service"] != "shop"]
+    assert total("Findings by tool", "All") == len(declared)
+    assert [found["tool"] for found in declared].count("track_parcel") == staged
+    assert "get_order" not in {found["tool"] for found in listed}
 
 
 def test_a_row_links_to_just_its_operations(live):
@@ -208,4 +227,5 @@ def test_the_rules_see_the_real_metrics(live):
         return {rule["name"] for rule in rules if rule["alerts"]}
 
     harm = {"EffectDuplicated", "EffectFalseSuccess", "EffectUnsafeRetry", "EffectUnresolved"}
+    harm |= {"EffectReach", "EffectRetryStorm", "EffectEnumeration", "EffectWriteWhileUnresolved"}
     eventually(lambda: raised() >= harm | {"EffectEvidenceDropped", "EffectBusyWithoutProgress"})
