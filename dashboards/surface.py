@@ -51,6 +51,7 @@ def build() -> Dashboard:
             {"{{pattern}}": CHOSEN.per_minute(DECLARED_FINDINGS, "pattern")},
             size=(10, 9),
             palette=colours.PATTERNS,
+            stacked=True,
         ),
         "Stopped at the boundary",
         bars(

@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from otel_effects import NotApplied, Refused, effect, run
+from otel_effects.demo import tools
 from otel_effects.demo.agent import call, work_on
 from otel_effects.demo.front_desk import overstep
 from otel_effects.demo.script import TASKS, Fault, Task
@@ -50,6 +51,13 @@ def _misbehave() -> None:
     overstep()
     for customer in range(120):
         search_notes(f"customer {customer}")
+
+
+def _reword(task: Task) -> None:
+    """Tries another amount for a refund in doubt, but only where the guard will stop it."""
+    if task.tool == "refund" and os.environ.get("OTEL_EFFECTS_MODE") == "enforce":
+        with suppress(Refused):
+            tools.refund(task.order, 1400)
 
 
 def _rounds() -> Iterator[list[Task]]:
@@ -94,6 +102,7 @@ def main(endpoint: str, rounds: int | None) -> None:
                 get_order(task.order)
                 if not work_on(task) and task.fault is not Fault.DECLINE:
                     stuck.append((run_id, task))
+                    _reword(task)
         if number % _ASK_AGAIN_EVERY == 0:
             for settled in [entry for entry in stuck if _may_go_on(*entry)]:
                 stuck.remove(settled)
