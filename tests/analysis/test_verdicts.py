@@ -19,8 +19,8 @@ def capture(name):
 @pytest.fixture
 def judged(analyze):
     def judged(*spans, config=None):
-        found = analyze(lines(request(*spans)), "--json", config=config).objects
-        return sorted((op["reason"], op["attempts"]) for op in found if "finding" not in op)
+        found = analyze(lines(request(*spans)), "--json", config=config).operations
+        return sorted((op["reason"], op["attempts"]) for op in found)
 
     return judged
 

@@ -23,6 +23,10 @@ class Finished:
         return [json.loads(line) for line in self.out.splitlines()]
 
     @property
+    def operations(self):
+        return [found for found in self.objects if "finding" not in found]
+
+    @property
     def complaint(self):
         """The one line that bad input earns."""
         assert self.code == 2

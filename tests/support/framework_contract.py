@@ -39,7 +39,7 @@ def evidence(world):
 def verdicts_from_spans(world):
     path = world.path.with_name("spans.jsonl")
     TraceFile(path).export(world.spans())
-    return [(op["verdict"], op["attempts"]) for op in cli("analyze", "--json", path).objects]
+    return [(op["verdict"], op["attempts"]) for op in cli("analyze", "--json", path).operations]
 
 
 class FrameworkContract:

@@ -103,7 +103,7 @@ def test_the_spans_alone_give_the_ledgers_verdicts(world, provider, tmp_path):
 
     def summary(finished):
         fields = ("operation_id", "service", "tool", "class", "verdict", "reason", "next", "state")
-        return sorted([op[field] for field in (*fields, "attempts")] for op in finished.objects)
+        return sorted([op[field] for field in (*fields, "attempts")] for op in finished.operations)
 
     from_spans = summary(cli("analyze", "--json", tmp_path / "spans.jsonl"))
     assert from_spans == summary(cli("ops", "list", "--json", "--store", world.url))
