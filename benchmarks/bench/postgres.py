@@ -78,18 +78,29 @@ def measure(folder):
             return [stack.enter_context(processor) for processor in started]
 
         one, two = replicas(1), replicas(2)
-        found = interleave({n: partial(load, r, traffic.evidence) for n, r in ((1, one), (2, two))}, 7)
+        found = interleave(
+            {n: partial(load, r, traffic.evidence) for n, r in ((1, one), (2, two))}, 7
+        )
         yield Row("Two replicas on PostgreSQL", found[2], "One", found[1], show=as_rate)
 
-        writes, reads = (costs(one[0].store, one[0], make) for make in (traffic.evidence, traffic.reads))
+        writes, reads = (
+            costs(one[0].store, one[0], make) for make in (traffic.evidence, traffic.reads)
+        )
         yield Row("A replica's CPU for a span of a write", writes[0], "Of a read", reads[0])
         yield Row("PostgreSQL's CPU for a span of a write", writes[1], "Of a read", reads[1])
         in_bytes = "{:.0f} bytes".format
         yield Row("Its disk for a span of a write", writes[2], "Of a read", reads[2], show=in_bytes)
 
         work = {}
-        for name, url in (("postgres", server.new_database()), ("sqlite", f"sqlite:///{folder}/l.db")):
-            engine = stack.enter_context(closing(Engine(open_store(url), Settings(), background=False)))
+        for name, url in (
+            ("postgres", server.new_database()),
+            ("sqlite", f"sqlite:///{folder}/l.db"),
+        ):
+            engine = stack.enter_context(
+                closing(Engine(open_store(url), Settings(), background=False))
+            )
             work[name] = partial(enforced_calls, engine)
         found = interleave(work, rounds=11)
-        yield Row("An enforced write on PostgreSQL", found["postgres"], "On SQLite", found["sqlite"])
+        yield Row(
+            "An enforced write on PostgreSQL", found["postgres"], "On SQLite", found["sqlite"]
+        )

@@ -29,7 +29,9 @@ def _find(op):
     return ["a", "b"] if op.kept["order"] % 100 == 0 else ["a"]
 
 
-@effect("one_shot", identity="all", keep=["order"], deadline=0, probe=Probe(_find, authority="partial"))
+@effect(
+    "one_shot", identity="all", keep=["order"], deadline=0, probe=Probe(_find, authority="partial")
+)
 def seeded(order): ...
 
 
@@ -71,7 +73,9 @@ def fill(path, operations):
         for table in ("effect_operations", "effect_observed"):
             columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
             values = ", ".join(changed.get(column, column) for column in columns)
-            db.execute(f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {table} ON id = old")
+            db.execute(
+                f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {table} ON id = old"
+            )
         db.execute("UPDATE effect_totals SET total = total * ?", [copies + 1])
         assert db.execute("SELECT COUNT(*) FROM effect_observed").fetchone() == (operations,)
 

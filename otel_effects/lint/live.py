@@ -1,9 +1,9 @@
 """Asks a running MCP server for its tools. It calls none of them."""
 
 import asyncio
+import io
 import json
 import logging
-import io
 import os
 import shlex
 import tempfile

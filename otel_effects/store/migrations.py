@@ -83,6 +83,7 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
         )""",
         "CREATE INDEX effect_observed_started ON effect_observed (started_at, id)",
         "CREATE INDEX effect_observed_queue ON effect_observed (urgency, place, id)",
+        "CREATE INDEX effect_observed_open ON effect_observed (series, place) WHERE urgency <= 4",
         "CREATE INDEX effect_observed_run ON effect_observed (run_id) WHERE run_id IS NOT NULL",
         """CREATE INDEX effect_observed_changed ON effect_observed (changed_at)
             WHERE changed_at IS NOT NULL""",

@@ -7,6 +7,7 @@ say, a probe with an unreadable `lag` into proof.
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import StrEnum
+from functools import cache
 from typing import Any, TypeVar
 
 from otel_effects.core.describe import Subject
@@ -32,6 +33,7 @@ from otel_effects.telemetry.span_data import SpanData
 MAX_TEXT = 1024  # In bytes of UTF-8.
 MAX_REFS = 20  # Two make a duplicate, so further ones change no verdict.
 TIMESTAMP = "timestamp"  # Stands where a message would name an attribute.
+_SURELY_SHORT = MAX_TEXT // 4
 _MAX_NUMBER = 10**10  # Three centuries, in seconds.
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -159,20 +161,23 @@ class _Reader:
 
     def text(self, name: str) -> str | None:
         value = self._get(name)
+        if type(value) is str and len(value) <= _SURELY_SHORT and "\0" not in value:
+            return value or None
         return None if value is None else checked_text(name, value) or None
 
     def texts(self, name: str) -> tuple[str, ...]:
-        values = self._get(name, ())
+        if (values := self._get(name)) is None:
+            return ()
         if not isinstance(values, list | tuple):
             raise Malformed(name, "must be an array of strings")
         return tuple(dict.fromkeys(checked_text(name, value) for value in values))[:MAX_REFS]
 
     def choice(self, name: str, choices: type[_Choice]) -> _Choice | None:
-        text = self.text(name)
-        try:
-            return None if text is None else choices(text)
-        except ValueError:
-            raise Malformed(name, f"must be one of {', '.join(choices)}") from None
+        if (text := self.text(name)) is None:
+            return None
+        if (found := _by_value(choices).get(text)) is None:
+            raise Malformed(name, f"must be one of {', '.join(choices)}")
+        return found  # type: ignore[no-any-return]
 
     def number(self, name: str) -> float | None:
         value = self._get(name)
@@ -195,6 +200,12 @@ class _Reader:
         if not isinstance(value, bool):
             raise Malformed(name, "must be a boolean")
         return value
+
+
+@cache
+def _by_value(choices: type[StrEnum]) -> dict[str, Any]:
+    """Many times faster than calling the class."""
+    return {choice.value: choice for choice in choices}
 
 
 def checked_text(name: str, value: object) -> str:

@@ -9,6 +9,7 @@ from otel_effects.core.evidence import Attempt, Evidence, Reading, Transport
 OVERFLOW = "_other"
 MAX_TOOLS = 200
 _MAX_LABEL = 128
+_RESULTS = {None: "failed", 0: "absent"}
 _REFUSAL_CODES = frozenset(Refusal)
 
 Labels = tuple[tuple[str, str], ...]
@@ -62,12 +63,12 @@ def tool_labels(subject: Subject, *, own: bool) -> Labels:
 def counts_for(evidence: Evidence, tool: Labels) -> list[tuple[Instrument, Labels]]:
     """The counters that a new piece of evidence adds one to."""
     if isinstance(evidence, Reading):
-        result = {None: "failed", 0: "absent"}.get(evidence.matches, "found")
+        result = _RESULTS.get(evidence.matches, "found")
         # A probe's span does not say the tool's class.
-        return [(PROBES, (*tool[:2], ("authority", evidence.authority.value), ("result", result)))]
+        return [(PROBES, (*tool[:2], ("authority", str(evidence.authority)), ("result", result)))]
     if not isinstance(evidence, Attempt) or evidence.transport is Transport.PENDING:
         return []
-    counts = [(TOOL_CALLS, (*tool, ("transport", evidence.transport.value)))]
+    counts = [(TOOL_CALLS, (*tool, ("transport", str(evidence.transport))))]
     if evidence.transport is Transport.BLOCKED:
         code = evidence.error_type if evidence.error_type in _REFUSAL_CODES else None
         counts.append((REFUSALS, (*tool, ("error", code or OVERFLOW))))

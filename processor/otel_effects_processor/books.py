@@ -106,22 +106,22 @@ class Posting:
             return None
         assessment = assess(evidence, self.now)
         changed_at = self._announce(observed, assessment)
-        prune_at = prune_time(assessment, observed.updated_at + self.books.settings.retention)
-        if changed_at is not None:
-            prune_at = None
-        elif prune_at is not None and prune_at <= self.now and observed.updated_at < self.now:
+        prune_at = None
+        if changed_at is None:
+            prune_at = prune_time(assessment, observed.updated_at + self.books.settings.retention)
+        if prune_at is not None and prune_at <= self.now and observed.updated_at < self.now:
             return None
 
-        verdict, state = assessment.verdict.value, assessment.state.value
+        verdict, state = str(assessment.verdict), str(assessment.state)
         urgency, place = place_in_queue(assessment)
-        listed = not all(isinstance(record, Gap) for record in evidence)
+        listed = not isinstance(evidence[0], Gap) or not all(isinstance(r, Gap) for r in evidence)
         series = None
         if listed:
             labels = self.totals.labels(subject)
             series = series_of((*labels, ("verdict", verdict), ("state", state)))
         self.totals.move_operation(self._series.get(subject.id), series)
         return (
-            subject.id, subject.service, subject.tool, subject.tool_class.value, subject.run_id,
+            subject.id, subject.service, subject.tool, str(subject.tool_class), subject.run_id,
             verdict, state, urgency if listed else None, place, series, evidence[0].start,
             changed_at, earliest(assessment.changes_at, prune_at), encode(observed),
         )  # fmt: skip

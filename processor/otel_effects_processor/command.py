@@ -9,7 +9,6 @@ from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, print_jso
 from otel_effects.cli.sources import ConfigOption
 from otel_effects.runtime.durations import seconds
 from otel_effects_processor.access import OPERATOR_TOKEN, SEND_TOKEN, Access, is_loopback
-from otel_effects_processor.shipped import write_assets
 from otel_effects_processor.options import (
     DEFAULT_GRACE,
     DEFAULT_GRPC,
@@ -18,6 +17,7 @@ from otel_effects_processor.options import (
     Options,
     checked_url,
 )
+from otel_effects_processor.shipped import write_assets
 
 app = typer.Typer()
 

@@ -99,8 +99,12 @@ def _time_to_verdict(totals: _Totals) -> Metric:
 
 def _oldest_open(session: Session, now: float) -> Metric:
     ages: defaultdict[metrics.Labels, float] = defaultdict(float)
-    sql = "SELECT series, MIN(started_at) FROM effect_observed WHERE urgency <= ? GROUP BY series"
-    for series, started_at in session.rows(sql, LEAST_URGENT_OPEN):
+    # One step into an index for each series, however many operations are open.
+    oldest = f"FROM effect_observed WHERE urgency <= {LEAST_URGENT_OPEN} AND series = labels"
+    sql = f"SELECT labels, (SELECT MIN(place) {oldest}) FROM effect_totals WHERE metric = ?"
+    for series, started_at in session.rows(sql, metrics.OPERATIONS.name):
+        if started_at is None:
+            continue
         key = tuple(pair for pair in json.loads(series).items() if pair[0] != "verdict")
         ages[key] = max(ages[key], now - started_at)
     family = _family(metrics.OLDEST_OPEN, "gauge")

@@ -1,5 +1,6 @@
 """Writes a batch to the store. Doing it twice, in whole or in part, changes nothing."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
 from otel_effects.core.activity import Call
@@ -14,7 +15,6 @@ from otel_effects.core.evidence import (
     merge,
     prevailing,
 )
-from otel_effects.core.identity import derived_id
 from otel_effects.store.observed import Observed
 from otel_effects.store.sql import pages
 from otel_effects.telemetry import metrics
@@ -24,6 +24,7 @@ from otel_effects_processor.books import Books, Posting
 
 MAX_EVIDENCE = 2000
 KEPT_REFUSALS = 20
+_OPERATIONS_AT_ONCE = 512  # An SDK's whole batch, so that it takes one sync.
 
 _TOO_MUCH = Rejection(
     "overflow", "operation", f"an operation has more than the limit of {MAX_EVIDENCE} records"
@@ -52,7 +53,7 @@ def _pages_of_operations(heard: list[Heard]) -> Iterable[list[Heard]]:
     groups: dict[str, list[Heard]] = {}
     for entry in heard:
         groups.setdefault(entry.subject.id, []).append(entry)
-    for page in pages(list(groups.values())):
+    for page in pages(list(groups.values()), _OPERATIONS_AT_ONCE):
         yield [entry for group in page for entry in group]
 
 
@@ -86,7 +87,9 @@ def _post(posting: Posting, page: Sequence[Heard]) -> int:
 
 
 def _key(heard: Heard) -> str:
-    return derived_id(heard.subject.id, heard.evidence.id, is_pending(heard.evidence))
+    """Neither id can hold a NUL."""
+    text = f"{heard.subject.id}\0{heard.evidence.id}\0{is_pending(heard.evidence)}"
+    return hashlib.blake2s(text.encode(), digest_size=16).hexdigest()
 
 
 def _remember(posting: Posting, page: Sequence[Heard]) -> set[str]:
@@ -110,7 +113,7 @@ class _Account:
     def __init__(self, observed: Observed) -> None:
         self.observed = observed
         self._by_id: dict[str, Evidence] = {record.id: record for record in observed.heard}
-        self._size = sum(not is_refusal(record) for record in observed.heard)
+        self._size = len(observed.heard) - sum(map(is_refusal, observed.heard))
         self._best = min(map(_rank, observed.heard), default=None)
 
     def has_room_for(self, evidence: Evidence) -> bool:
@@ -119,6 +122,7 @@ class _Account:
 
     def note_overflow(self, lost: Evidence) -> None:
         gap = Gap(id="overflow", start=lost.end, end=lost.end, cause=_TOO_MUCH.message)
+        self._size += gap.id not in self._by_id
         self._by_id[gap.id] = prevailing(self._by_id.get(gap.id, gap), gap)
 
     def add(self, heard: Heard) -> bool:
@@ -127,16 +131,18 @@ class _Account:
         known = self._by_id.get(evidence.id)
         self._by_id[evidence.id] = evidence if known is None else prevailing(known, evidence)
         self._size += known is None and not is_refusal(evidence)
-        if self._best is None or _rank(evidence) < self._best:
-            self._best = _rank(evidence)
+        rank = _rank(evidence)
+        if self._best is None or rank < self._best:
+            self._best = rank
             if not (self.observed.recorded and self.observed.subject.tool):
                 self.observed.subject = subject
         return known is None or is_pending(known)
 
     def close(self, now: float) -> None:
         heard = merge(self._by_id.values())
-        forgotten = set([record.id for record in heard if is_refusal(record)][:-KEPT_REFUSALS])
-        heard = [record for record in heard if record.id not in forgotten]
+        if len(heard) > self._size + KEPT_REFUSALS:
+            forgotten = set([record.id for record in heard if is_refusal(record)][:-KEPT_REFUSALS])
+            heard = [record for record in heard if record.id not in forgotten]
         if heard != self.observed.heard:
             self.observed.heard, self.observed.updated_at = heard, now
 

@@ -6,6 +6,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -26,6 +27,7 @@ MAX_REQUEST_BYTES = 20 * 1024 * 1024  # As much as a Collector's own HTTP receiv
 _OF_INTEREST = MARKERS | {names.KIND}
 # Field numbers: of a request, and then alike of ResourceSpans and ScopeSpans.
 _RESOURCE_SPANS, _ORIGIN, _MEMBERS = 1, 1, 2
+_KEY = attrgetter("key")
 
 Spare = Callable[[NotOtlp], None]
 # Yields None for a span that cannot be about a tool, without the cost of reading it.
@@ -88,7 +90,7 @@ def _read_span(data: memoryview, service: str, scope: str) -> SpanData | None:
         span = wire.parse(Span, data)
     except DecodeError:
         raise NotOtlp("a span is not valid protobuf, or is nested too deeply") from None
-    if _OF_INTEREST.isdisjoint(pair.key for pair in span.attributes):
+    if _OF_INTEREST.isdisjoint(map(_KEY, span.attributes)):
         return None
     if (len(span.trace_id), len(span.span_id)) != (16, 8):
         raise NotOtlp("a span's trace id must be 16 bytes, and its span id 8")
@@ -109,7 +111,8 @@ def _read_span(data: memoryview, service: str, scope: str) -> SpanData | None:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, object]:
-    return {pair.key: _value(pair.value) for pair in pairs}
+    # Most are text, which one read gives.
+    return {pair.key: (value := pair.value).string_value or _value(value) for pair in pairs}
 
 
 def _value(value: AnyValue) -> object:

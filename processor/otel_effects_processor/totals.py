@@ -6,6 +6,7 @@ So a crash or a repeated span cannot skew them, and every replica reports the sa
 import json
 from bisect import bisect_left
 from collections import Counter
+from functools import lru_cache
 
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import WRITES, Evidence
@@ -20,6 +21,7 @@ BUCKETS = (*map(str, map(float, metrics.TIME_TO_VERDICT_BUCKETS)), "+Inf")
 _MAX_PAIRS, _MAX_PAIRS_WITH_WRITES = metrics.MAX_TOOLS, 2 * metrics.MAX_TOOLS
 
 
+@lru_cache(8192)
 def series_of(labels: Labels) -> str:
     return json.dumps(dict(labels), ensure_ascii=False, separators=(",", ":"))
 
@@ -31,12 +33,17 @@ class Totals:
         self._session = session
         self._known = known
         self._added: set[tuple[str, str]] | None = None  # Not `known` until they are committed.
+        self._labels: dict[tuple[str, str, str], Labels] = {}
         self._changes: Counter[tuple[str, str]] = Counter()
 
     def labels(self, subject: Subject) -> Labels:
-        pair = metrics.label_pair(subject)
-        limit = _MAX_PAIRS_WITH_WRITES if subject.tool_class in WRITES else _MAX_PAIRS
-        return metrics.tool_labels(subject, own=pair in self._known or self._admit(pair, limit))
+        key = subject.service, subject.tool, subject.tool_class
+        if key not in self._labels:
+            pair = metrics.label_pair(subject)
+            limit = _MAX_PAIRS_WITH_WRITES if subject.tool_class in WRITES else _MAX_PAIRS
+            own = pair in self._known or self._admit(pair, limit)
+            self._labels[key] = metrics.tool_labels(subject, own=own)
+        return self._labels[key]
 
     def add(self, instrument: Instrument, labels: Labels, amount: int = 1) -> None:
         self._changes[instrument.name, series_of(labels)] += amount

@@ -47,7 +47,7 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     at = 0
     while at < len(message):
         tag, at = _varint(message, at)
-        number, kind = divmod(tag, 8)
+        number, kind = tag >> 3, tag & 7
         if kind == _VARINT:
             size, at = 0, _varint(message, at)[1]
         elif kind == _DELIMITED:
@@ -63,6 +63,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 def _varint(message: memoryview, at: int) -> tuple[int, int]:
     """The number, and where it ends."""
+    if at < len(message) and (value := message[at]) < 0x80:
+        return value, at + 1
     value = 0
     for index, byte in enumerate(message[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index

@@ -46,7 +46,11 @@ def _python():
             for member, value in (item for base in ours for item in vars(base).items()):
                 if not member.startswith("_"):
                     is_method = inspect.isfunction(value)
-                    yield from _parameters(f"{path}.{member}", value) if is_method else [f"{path}.{member}"]
+                    yield from (
+                        _parameters(f"{path}.{member}", value)
+                        if is_method
+                        else [f"{path}.{member}"]
+                    )
 
 
 def _commands(command, path):
@@ -72,9 +76,13 @@ def names():
     spelled = [value for name, value in vars(attributes).items() if name.isupper()]
     spelled += [attributes.CONTRACT + term for term in Terms.__struct_fields__]
     yield from (f"attribute {a}" for a in spelled if re.fullmatch(r"effect\..*\w", a))
-    instruments = (found for found in vars(metrics).values() if isinstance(found, metrics.Instrument))
+    instruments = (
+        found for found in vars(metrics).values() if isinstance(found, metrics.Instrument)
+    )
     yield from (f"metric {instrument.name}" for instrument in instruments)
-    yield from (f"metric {m.name}" for m in Health().registry.collect() if m.name.startswith("effect"))
+    yield from (
+        f"metric {m.name}" for m in Health().registry.collect() if m.name.startswith("effect")
+    )
     for values in (Authority, Next, Reason, Refusal, Ruling, State, ToolClass, Transport, Verdict):
         yield from (f"value {values.__name__.lower()} {value}" for value in values)
 
