@@ -12,6 +12,8 @@ from pathlib import Path
 
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
 
 LAUNCHER = Path(sys.executable).with_name("opentelemetry-instrument")
 TRIES = 30
@@ -73,9 +75,12 @@ async def main(desk):
         await session.initialize()
         print("tools:", *(tool.name for tool in (await session.list_tools()).tools))
         agent = Agent(session)
-        await agent.work()
+        # The MCP SDK passes this trace on, so that the desk's spans belong to one conversation.
+        with trace.get_tracer("agent").start_as_current_span("conversation"):
+            await agent.work()
         print(f"{agent.calls} calls in all")
 
 
 if __name__ == "__main__":
+    trace.set_tracer_provider(TracerProvider())
     asyncio.run(main(sys.argv[1]))

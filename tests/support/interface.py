@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+from unittest import mock
 
 import typer
 
@@ -14,7 +15,9 @@ from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.runtime import config, contract
 from otel_effects.runtime.policy import settings
 from otel_effects.telemetry import attributes, metrics
+from otel_effects_processor.app import create_app
 from otel_effects_processor.health import Health
+from otel_effects_processor.options import Address, Options
 from tests.support.launcher import ROOT
 
 MODULES = "", ".instrumentation", ".providers", ".surface", ".testing"
@@ -66,10 +69,19 @@ def _in_source(pattern):
     return {found for text in texts for found in re.findall(pattern, text)}
 
 
+def _routes():
+    """Nothing is served, so the parts that would do the work need not be real."""
+    address, idle = Address("0.0.0.0", 0), mock.Mock()
+    options = Options(store=None, grpc=address, http=address)
+    for route in create_app(options, idle, idle, idle, idle).routes:
+        methods = getattr(route, "methods", None) or {"GET"}
+        yield from (f"{method} {route.path_format}" for method in methods - {"HEAD"})
+
+
 def names():
     yield from _python()
     yield from _commands(typer.main.get_command(app), "otel-effects")
-    yield from (f"route {path}" for path in _in_source(r'Route\(\s*"(/[^"]*)"'))
+    yield from (f"route {path}" for path in _routes())
     yield from (f"variable {name}" for name in _in_source(r'"(OTEL_EFFECTS_[A-Z_]+)"'))
     yield from (f"config {key}" for key in config._SECTIONS)
     yield from (f"config tools.*.{key}" for key in (*contract.OPTIONS, *settings.TOOL_OPTIONS))
