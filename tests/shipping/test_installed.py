@@ -37,7 +37,7 @@ def programs(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     succeed(sys.executable, "-m", "venv", folder / "venv")
     pip = folder / "venv/bin/pip"
-    source, pins = f"git+{ROOT.as_uri()}", ()
+    source, pins = f"git+file://localhost{ROOT}", ()
     if request.param == "wheel":
         succeed(pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
         source, pins = next(folder.glob("*.whl")).as_uri(), ("-c", ROOT / "locks/demo.txt")

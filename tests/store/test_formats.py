@@ -1,0 +1,62 @@
+"""What a release has stored opens, whole, in every later one."""
+
+import json
+import shutil
+from unittest import mock
+
+import pytest
+
+from otel_effects import run
+from otel_effects.runtime.engine import using
+from otel_effects.store import migrations
+from otel_effects.store.sql import marks
+from otel_effects_processor import examiner, sweeper
+from tests.support import formats
+from tests.support.desk import HOME
+from tests.support.world import FakeClock, World, refused, sql, sqlite_path
+
+VERSIONS = list(migrations.MIGRATIONS)
+TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rootpage"
+
+
+def restore(version, url, scratch):
+    """For PostgreSQL, the file's rows go into the schema of that version."""
+    path = shutil.copy(formats.FOLDER / f"format-{version}.db", sqlite_path(url) or scratch)
+    if sqlite_path(url):
+        return
+    then = {number: steps for number, steps in migrations.MIGRATIONS.items() if number <= version}
+    with (
+        mock.patch.dict(migrations.MIGRATIONS, then, clear=True),
+        World(url) as world,
+        world.store.write() as session,
+    ):
+        for (table,) in sql(f"sqlite:///{path}", TABLES):
+            rows = sql(f"sqlite:///{path}", f"SELECT * FROM {table}")
+            assert rows, f"the fixture has nothing in {table}"
+            insert = f"INSERT INTO {table} VALUES ({marks(rows[0])}) ON CONFLICT DO NOTHING"
+            session.executemany(insert, rows)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_it_opens_whole_and_still_guards(version, store_url, tmp_path, provider, caplog):
+    restore(version, store_url, tmp_path / "scratch.db")
+    expected = json.loads((formats.FOLDER / f"format-{version}.json").read_text())
+    with World(store_url, clock=FakeClock(formats.LATER)) as world, using(world.engine):
+        assert formats.contents(world) == expected
+        charge, refund, desk = formats.tools(provider)
+        with run("chat", tenant="acme"):
+            assert refused(charge, "A2").error == "already_applied"
+            assert refused(refund, "A4").error == "closed"
+        assert run("outer", tenant="acme").health() == "unhealthy"
+        assert refused(desk.call, "set_address", HOME).error == "rate_limited"
+        sweeper.sweep(formats.books_of(world))
+        examiner.examine(formats.books_of(world))
+        assert formats.contents(world)["effect_findings"] == expected["effect_findings"]
+    assert (provider.requests, caplog.text) == ([], "")
+
+
+def test_no_released_migration_has_changed(tmp_path):
+    schema = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    restore(max(VERSIONS), url := f"sqlite:///{tmp_path}/released.db", None)
+    with World(tmp_path / "new.db") as world, world.store.write():
+        assert sql(world.url, schema) == sql(url, schema)

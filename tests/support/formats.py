@@ -1,0 +1,118 @@
+"""A store with something in every table, and all that can be read from one.
+
+`python -m tests.support.formats` adds the current format to tests/data/stores. Those that are
+there have been released, and must never be written again.
+"""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+
+from otel_effects import NotApplied, Refused, report, run
+from otel_effects.analysis.calls import Contracts
+from otel_effects.core.advice import assess
+from otel_effects.core.findings import Finding
+from otel_effects.runtime.engine import using
+from otel_effects.runtime.heartbeat import beat
+from otel_effects.runtime.shapes import in_detail
+from otel_effects.store import known, migrations
+from otel_effects.store.sql import decode
+from otel_effects.telemetry.otlp_json import spans_of
+from otel_effects_processor import examiner, sweeper, traces
+from otel_effects_processor.batch import Batch
+from otel_effects_processor.books import Books
+from otel_effects_processor.exposition import StoreCollector
+from otel_effects_processor.ingest import ingest
+from otel_effects_processor.outbox import VerdictSpan
+from tests.support import misbehaviour, otlp
+from tests.support.desk import HOME, ME, make_desk
+from tests.support.evidence import DATA
+from tests.support.processor import attempt, probe
+from tests.support.provider import Provider
+from tests.support.world import World, sql
+
+FOLDER = DATA / "stores"
+LATER = otlp.LAST_YEAR + 600.0
+
+
+def books_of(world):
+    settings, contracts = world.engine.settings, Contracts({}, None)
+    parts = {"store": world.store, "settings": settings, "contracts": contracts}
+    return Books(**parts, grace=1, forwards=True, clock=world.clock)
+
+
+def tools(provider):
+    charge = provider.tool("keyed", keep=["order"], outcome=lambda op: True, scope="service")
+    return charge, provider.tool(name="refund", probe=None), make_desk([]).bind(ME)
+
+
+def _act(world):
+    charge, refund, desk = tools(provider := Provider())
+    with run("outer", tenant="acme"), run("chat"):
+        provider.fail(None, "lose", "reject", "drop")
+        for call in (charge, "A1"), (charge, "A2"), (charge, "A3"), (refund, "A4"), (refund, "A4"):
+            with contextlib.suppress(NotApplied, Refused, TimeoutError):
+                call[0](call[1])
+        world.wait(100)
+        world.resolve("closed")
+        report(provider.requests[0]["operation"], "ch_1")
+    beat(world.engine.ledger, "shop")
+    world.clock.now = LATER - 30
+    for _ in range(3):
+        desk.call("set_address", HOME)
+
+
+def _hear(world, *spans):
+    books = books_of(world)
+    batch = Batch(books.contracts, world.clock())
+    for span in spans_of(otlp.request(*spans)):
+        batch.add(span)
+    ingest(books, batch)
+
+
+def _fill(world):
+    _act(world)
+    foreign = [otlp.tool_span("send", {"to": "a"}, n * 2, trace=9, failed=not n) for n in range(2)]
+    unreadable = attempt("gap", 0, "rejected"), attempt("gap", 1, "unheard of")
+    _hear(world, attempt("go", 0, "ok"), probe("go", 1, 2), *unreadable, *foreign)
+    _hear(world, *misbehaviour.storm(count=10))
+    for _ in range(3):
+        world.skip(2)
+        sweeper.sweep(books_of(world))
+        examiner.examine(books_of(world))
+    _hear(world, misbehaviour.call("get_order", 300))
+
+
+def contents(world):
+    """As JSON, at a fixed time."""
+    books = books_of(world)
+    found = {"operations": [], "metrics": []}
+    for record in known.records(world.store):
+        found["operations"] += [in_detail(record, assess(record.evidence, LATER)) | record.kept]
+    for family in StoreCollector(books).collect():
+        stored = [s for s in family.samples if "source" in s.labels and "oldest" not in s.name]
+        found["metrics"] += sorted(
+            [s.name, json.dumps(s.labels, sort_keys=True), s.value] for s in stored
+        )
+    for table, kind, read in (
+        ("effect_outbox", VerdictSpan, lambda span: span.attributes),
+        ("effect_findings", Finding, lambda finding: [finding.id, finding.started]),
+        ("effect_traces", traces._Trace, lambda trace: sorted(trace.calls)),
+    ):
+        rows = sorted(sql(world.url, f"SELECT id, record FROM {table}"))
+        found[table] = [read(decode(kind, *row)) for row in rows]
+    return json.loads(json.dumps(found))
+
+
+def main():
+    target = FOLDER / f"format-{max(migrations.MIGRATIONS)}.db"
+    with tempfile.TemporaryDirectory() as folder, World(Path(folder, "store.db")) as world:
+        with using(world.engine):
+            _fill(world)
+        sql(world.url, f"VACUUM INTO '{target}'")  # Fails if it exists.
+        target.with_suffix(".json").write_text(json.dumps(contents(world), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
