@@ -14,7 +14,7 @@ from otel_effects.store.errors import StoreError
 
 app = typer.Typer(
     help="Find out what an agent's tool calls really did.\n\n"
-    "Exit codes: 0 fine; 1 findings, such as an operation that needs a person; 2 bad usage or input.",
+    "Exit codes: 0 fine; 1 something needs attention; 2 bad usage or input.",
     epilog="Example: otel-effects analyze traces.jsonl",
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -136,14 +136,12 @@ class Call:
 
     def _admitted(self, admission: Admission) -> None:
         contract = self.request.tool.contract
-        span = self.inherited_span or AttemptSpan(
-            self.engine.emitter,
-            contract.name,
-            admission.attempt.start,
+        if (span := self.inherited_span) is None:
+            span = AttemptSpan(self.engine.emitter)
             # A refusal is rare and telling, so it is not left to the sampler either.
-            is_write=contract.tool_class is not ToolClass.READ or admission.refusal is not None,
-            host=self.chain.take_host(),
-        )
+            kept = contract.tool_class is not ToolClass.READ or admission.refusal is not None
+            host = self.chain.take_host()
+            span.open(contract.name, admission.attempt.start, is_write=kept, host=host)
         self.dispatch = Dispatch(self.engine, self.request, admission, span)
         self.chain.add(self.dispatch)
 
@@ -184,8 +182,10 @@ def active_call() -> Call | None:
     return call() if callable(call) else call
 
 
-def admit_read(tool: Tool, values: Mapping[str, object], layer: str, span: AttemptSpan) -> Call:
-    """For a read that nothing encloses, and whose span is open already."""
+def admit_read(
+    tool: Tool, values: Mapping[str, object], layer: str, span: AttemptSpan | None
+) -> Call:
+    """For a read that nothing encloses. Its span may be open already."""
     call = _place(tool, values, layer)
     call.inherited_span = span
     call._admitted(call.engine.guard.unrecorded(call.request))

@@ -3,10 +3,10 @@
 It needs a span and nothing else. As soon as anything more is asked of it, it becomes a `Call`.
 """
 
-import inspect
 import threading
 from collections.abc import Mapping
 from contextvars import copy_context
+from types import CoroutineType
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,19 +18,16 @@ from otel_effects.runtime.call import ACTIVE, Call, admit_read
 from otel_effects.runtime.chain import INVOCATION
 from otel_effects.runtime.engine import current_engine
 from otel_effects.runtime.operation import CURRENT, Operation
-from otel_effects.runtime.request import CURRENT_RUN
+from otel_effects.runtime.request import CURRENT_RUN, random_id
 from otel_effects.runtime.tool import Tool
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.attempt_span import AttemptSpan
 from otel_effects.telemetry.contain import contained
+from otel_effects.telemetry.emitter import TOOL_CALL
 from otel_effects.telemetry.encode import Attributes
+from otel_effects.telemetry.span_data import nanoseconds
 
-_SUCCESS: Attributes = {
-    names.KIND: "attempt",
-    names.TOOL_CLASS: "read",
-    names.TRANSPORT: "ok",
-    names.RETRYABLE: True,
-}
+_LEAVING, _ENDING = contained("leaving a tool"), contained("ending a span")
 
 
 def stands_alone() -> bool:
@@ -40,32 +37,43 @@ def stands_alone() -> bool:
 class Read:
     """Run the body inside `with`, and then call `finish`."""
 
+    _call: Call | None = None
+    _done = False
+    _hash: str | None = None
+    _span: trace.Span | None = None
+
     def __init__(self, tool: Tool, values: Mapping[str, object], layer: str) -> None:
-        engine, contract = current_engine(), tool.contract
+        self._engine = engine = current_engine()
         self._tool, self._values, self._layer = tool, values, layer
         self._before, self._lock = copy_context(), threading.Lock()
-        self._call: Call | None = None
-        self._done = False
-        self._start = start = engine.clock()
-        self._span = AttemptSpan(engine.emitter, contract.name, start, is_write=False, host=None)
-        self._hash: str | None = None
-        if self._span.is_recording:  # Now, since the body may change its arguments.
-            try:
-                self._hash = Arguments(contract, values).request_hash(engine.settings.hash_key)
-            except Exception:  # noqa: BLE001  A whole call knows what to do about it.
-                self._as_call()
+        self._start = engine.clock()
+        self._context = around = context.get_current()
+        try:
+            self._hash = Arguments(tool.contract, values).request_hash(engine.settings.hash_key)
+            self._span = engine.emitter.sampled_tracer.start_span(
+                f"{names.EXECUTE_TOOL} {tool.contract.name}",
+                around,
+                attributes=self._as_if_successful(self._hash),
+                start_time=nanoseconds(self._start),
+            )
+            if self._span.get_span_context().is_valid:
+                self._context = trace.set_span_in_context(self._span, around)
+        except Exception:  # noqa: BLE001  A whole call knows what to do about it.
+            dispatch = self._as_call().dispatch
+            assert dispatch is not None
+            self._context = dispatch.span.as_current()
 
     def __enter__(self) -> None:
         self._tokens = (
             ACTIVE.set(self._as_call),
             CURRENT.set(self._operation),
-            context.attach(self._span.as_current()),
+            context.attach(self._context),
         )
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         active, operation, span = self._tokens
         context.detach(span)
-        with contained("leaving a tool"):
+        with _LEAVING:
             CURRENT.reset(operation)
             ACTIVE.reset(active)
         if error is not None:
@@ -73,21 +81,32 @@ class Read:
 
     def finish(self, result: Any) -> Any:
         with self._lock:
-            self._done = self._call is None and not inspect.iscoroutine(result)
-        if not self._done:
+            self._done = self._call is None and type(result) is not CoroutineType
+        if not (self._done and self._span):
             return self._as_call().run(lambda _: result)
-        ids, attributes = self._span.id, _SUCCESS
-        if ids and self._hash:
-            attributes = attributes | {
-                names.OPERATION_ID: ids.trace[16:] + ids.span,
-                names.REQUEST_HASH: self._hash,
-            }
-            if run_id := _run_id():
-                attributes[names.RUN_ID] = run_id
-            if continues_a_list(self._values):
-                attributes[names.PAGED] = True
-        self._span.end_with(attributes, current_engine().clock())
+        with _ENDING:
+            self._span.end(nanoseconds(self._engine.clock()))
         return result
+
+    def _as_if_successful(self, request_hash: str) -> Attributes:
+        """The SDK charges for each batch of attributes. A `Call` overwrites what proves wrong."""
+        attributes: Attributes = {
+            **TOOL_CALL,
+            names.TOOL_NAME: self._tool.contract.name,
+            names.KIND: "attempt",
+            names.TOOL_CLASS: "read",
+            names.TRANSPORT: "ok",
+            names.RETRYABLE: True,
+            names.OPERATION_ID: random_id(),
+            names.REQUEST_HASH: request_hash,
+        }
+        if run := CURRENT_RUN.get():
+            attributes[names.RUN_ID] = run.id
+        elif (parent := trace.get_current_span(self._context).get_span_context()).is_valid:
+            attributes[names.RUN_ID] = parent.trace_id.to_bytes(16).hex()
+        if continues_a_list(self._values):
+            attributes[names.PAGED] = True
+        return attributes
 
     def _operation(self) -> Operation:
         dispatch = self._as_call().dispatch
@@ -97,24 +116,12 @@ class Read:
     def _as_call(self) -> Call:
         with self._lock:
             if self._call is None:
-                call = self._before.run(
-                    admit_read, self._tool, self._values, self._layer, self._span
-                )
+                span = AttemptSpan(self._engine.emitter, self._span) if self._span else None
+                call = self._before.run(admit_read, self._tool, self._values, self._layer, span)
                 assert call.dispatch is not None
-                attempt = call.dispatch.attempt
-                request_hash = self._hash or attempt.request_hash
-                call.dispatch.attempt = replace(
-                    attempt, start=self._start, request_hash=request_hash
-                )
+                known = call.dispatch.attempt
+                request_hash = self._hash or known.request_hash
+                call.dispatch.attempt = replace(known, start=self._start, request_hash=request_hash)
                 call.finished = self._done  # A task that the body started may outlive it.
                 self._call = call
             return self._call
-
-
-def _run_id() -> str | None:
-    if run := CURRENT_RUN.get():
-        return run.id
-    with contained("reading the current span"):
-        parent = trace.get_current_span().get_span_context()
-        return f"{parent.trace_id:032x}" if parent.is_valid else None
-    return None

@@ -4,7 +4,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanContext, StatusCode, TraceFlags
 
 from otel_effects.core.describe import Subject
-from otel_effects.core.evidence import Attempt, SpanId, Transport
+from otel_effects.core.evidence import Attempt, Transport
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.contain import contained
 from otel_effects.telemetry.emitter import NOT_FAILURES, TOOL_CALL, Emitter, span_id
@@ -52,26 +52,21 @@ def mark_as_part(span: Span, subject: Subject, request_hash: str, number: int | 
 class AttemptSpan:
     """Nothing here raises."""
 
-    def __init__(
-        self, emitter: Emitter, tool: str, start: float, *, is_write: bool, host: Span | None
-    ) -> None:
-        self._ids = trace.INVALID_SPAN_CONTEXT
-        self.is_recording = False
+    def __init__(self, emitter: Emitter, own: Span = trace.INVALID_SPAN) -> None:
+        """`own` is a span that we have started already. Without one, call `open`."""
+        self.id = span_id(own.get_span_context())
         self._emitter = emitter
-        self._span: Span = trace.INVALID_SPAN
-        self._parent_of_children: Span | None = None
+        self._span = own
+        self._parent_of_children = own if self.id else None
         self._hosted = False
+
+    def open(self, tool: str, start: float, *, is_write: bool, host: Span | None) -> None:
         with contained("starting a span"):
             if host is not None and _can_carry_evidence(host):
                 self._span, self._hosted = host, True
             else:
                 self._start(f"{names.EXECUTE_TOOL} {tool}", tool, start, is_write=is_write)
-            self._ids = self._span.get_span_context()
-            self.is_recording = self._span.is_recording()
-
-    @property
-    def id(self) -> SpanId | None:
-        return span_id(self._ids)
+            self.id = span_id(self._span.get_span_context())
 
     def _start(self, name: str, tool: str, start: float, *, is_write: bool) -> None:
         sampled = self._emitter.sampled_tracer
@@ -109,12 +104,6 @@ class AttemptSpan:
                 if attempt.transport not in NOT_FAILURES:
                     self._span.set_status(StatusCode.ERROR)
             self._span.end(nanoseconds(attempt.end))
-
-    def end_with(self, attributes: Attributes, end: float) -> None:
-        """For a success that the caller has described itself."""
-        with contained("ending a span"):
-            self._span.set_attributes(attributes)
-            self._span.end(nanoseconds(end))
 
     def end_as_part(self, subject: Subject, attempt: Attempt, *, retryable: bool) -> None:
         mark_as_part(self._span, subject, attempt.request_hash, None)
