@@ -9,8 +9,8 @@ from typing import Any
 from opentelemetry import baggage
 
 from otel_effects.core.admission import Refusal
-from otel_effects.instrumentation.tool_call import ToolCall
-from otel_effects.runtime.chain import Invocation
+from otel_effects.instrumentation.tool_call import DetailedCall, ToolCall
+from otel_effects.runtime.chain import INVOCATION, Invocation
 from otel_effects.runtime.config import Config, ConfigError
 from otel_effects.runtime.contract import suggestion, undeclared
 from otel_effects.runtime.errors import ContractError, Refused
@@ -82,20 +82,26 @@ class Catalog:
             return None if found is None else name_text("tenant", found)
         return None
 
-    def gate(self, call: ToolCall, enclosing: Invocation | None) -> Gate | None:
+    def gate(self, call: DetailedCall, enclosing: Invocation | None) -> Gate | None:
         """None for a call that the config puts no limit or mandate on."""
         policy = self.config.policy
         if not (policy.mandates or call.name in policy.limits or call.name in policy.retired):
             return None
-        gate = Gate(policy=policy, principal=self._principal(call), verb=call.name)
+        principal = self._principal(call)
+        gate = Gate(policy=policy, principal=principal, verb=call.name, schema=call.schema or {})
         if enclosing and enclosing.passed_gate:
             outer, arguments = enclosing.passed_gate
-            gate.principal = outer.principal or gate.principal
-            same_tool = f"_{outer.verb}".endswith(f"_{call.name}")
-            if outer.policy is not policy:
-                gate.authorised = True  # A surface's verb is calling, and not a model.
-            elif same_tool and all(call.arguments.get(k) == v for k, v in arguments.items()):
-                gate.authorised, gate.counted = True, outer.verb == call.name
+            # A call with an id of its own is a model's, as when a tool runs an inner agent.
+            if call.call_id in (None, enclosing.setting.call_id):
+                same_tool = f"_{outer.verb}".endswith(f"_{call.name}")
+                if outer.policy is not policy:
+                    gate.authorised = True  # A surface's verb is calling.
+                elif same_tool and all(call.arguments.get(k) == v for k, v in arguments.items()):
+                    gate.authorised, gate.counted = True, outer.verb == call.name
+            ours, theirs = principal, outer.principal
+            gate.principal = (theirs or ours) if gate.authorised else (ours or theirs)
+        elif client := _client_gate(call):
+            gate.counted = client.policy is policy and client.principal == principal
         if policy.mandates and not gate.authorised and gate.principal is None:
             warn_once(f"{self.config.path}: principal: a call came with none, and is refused")
         return gate
@@ -148,6 +154,16 @@ class Catalog:
         return Tool(
             undeclared(name, read_only=read_only or name == CHECK_OPERATION), declared=False
         )
+
+
+def _client_gate(call: DetailedCall) -> Gate | None:
+    """The gate that a served call has passed already, if its MCP client is in this process."""
+    client = INVOCATION.get()
+    if not (call.upstream and client and client.passed_gate and client.chain.last):
+        return None
+    gate, sent = client.passed_gate.gate, client.chain.last
+    same = gate.verb == call.name and sent.attempt.id == call.upstream.evidence_id
+    return gate if same and not sent.ended else None
 
 
 def _letters(name: str) -> str:

@@ -122,12 +122,14 @@ class Interception:
 
     def _refusal_at(self, gate: Gate) -> Refused | None:
         run, setting = CURRENT_RUN.get(), self._invocation.setting
+        tenant, source = setting.tenant, self._catalog.config.tenant
+        if source and source[0] == "argument":  # The model could start its counts afresh.
+            tenant = gate.principal.tenant if gate.principal else None
         try:
             gate.enter(
                 self._values({}),
-                (self._call.schema or {}).get("properties") or (),
                 run_id=run.id if run else setting.conversation_id,
-                tenant=(run and run.tenant) or setting.tenant,
+                tenant=(run and run.tenant) or tenant,
             )
         except Refused as refusal:
             return refusal
@@ -208,7 +210,9 @@ class Interception:
             warn_once(f"{self._call.name} returned without its function being seen to run")
 
         raised = self._body_error or error
-        if raised and (refusal := _refusal_behind(raised)):
+        # The refusal of a step inside a verb speaks of that step: its "not sent" is not the verb's.
+        verb_ran = self._call.explains_failures and chain.last and not chain.last.refusal
+        if raised and not verb_ran and (refusal := _refusal_behind(raised)):
             return refusal
         if failure and failure.refusal:
             # A server's refusal is already in this layer's form.

@@ -11,9 +11,9 @@ from pydantic_core import to_jsonable_python
 from otel_effects.runtime.contract import OPTIONS, suggestion
 from otel_effects.runtime.decorator import effect
 from otel_effects.runtime.errors import ContractError
-from otel_effects.runtime.policy.gate import same_name
 from otel_effects.runtime.policy.limits import Limits, Paging, Rate
 from otel_effects.runtime.policy.mandates import Mandate, Policy, Principal
+from otel_effects.runtime.policy.resources import same_name
 from otel_effects.runtime.tool import MARK
 from otel_effects.surface.toolset import Toolset
 from otel_effects.surface.verb import Verb
@@ -86,8 +86,8 @@ class Surface:
     def mandate(self, role: str, verbs: Iterable[str], *, resources: Iterable[str] = ()) -> None:
         """Say what principals of this role may call. Once there is a mandate, all need one.
 
-        `resources` are argument names. In each of these verbs that has such an argument, it must
-        hold one of the principal's own values.
+        `resources` are argument names. In each of these verbs that has such an argument, at any
+        depth, it must hold one of the principal's own values.
         """
         verbs, resources = self._existing(f"mandate {role}", verbs), _several(resources)
         if not role or role in self._policy.mandates:

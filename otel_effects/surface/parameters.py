@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_type_hints
 
@@ -11,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from otel_effects.runtime.contract import suggestion
 from otel_effects.runtime.errors import ContractError
 from otel_effects.runtime.policy.limits import Paging
+from otel_effects.telemetry.contain import warn_once
 
 MAX_BYTES = 1024 * 1024
 _MAX_PROBLEMS = 5
@@ -34,6 +36,12 @@ class _ClosedSchema(GenerateJsonSchema):
             if "properties" in node:
                 node["additionalProperties"] = False
         return super().sort(value, parent_key)
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise BadArguments("Every number must be finite.")
+    return value
 
 
 def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
@@ -77,6 +85,8 @@ class Parameters:
         except PydanticUserError as error:
             cause = error.message.partition(". ")[0]
             raise ContractError(f"its parameters must have JSON types: {cause}") from None
+        for name in parameters.keys() - self.schema["properties"].keys():
+            raise ContractError(f"{name}: a parameter cannot have an alias; rename it")
 
     def check(self, arguments: object) -> dict[str, Any]:
         """From JSON text or its parsed form to the function's arguments. Nothing is coerced."""
@@ -93,8 +103,13 @@ class Parameters:
         except ValidationError as error:
             problems = error.errors(include_input=False)[:_MAX_PROBLEMS]
             raise BadArguments(" ".join(map(self._explain, problems))) from None
+        except Exception as error:  # noqa: BLE001  Pydantic lets out what a validator raises.
+            warn_once(f"a validator of a verb's arguments raised {type(error).__name__}")
+            raise BadArguments("The arguments are not valid.") from None
+        # A nested model has its own config, which lets NaN through.
+        parsed = json.loads(data.strip() or b"{}", parse_float=_finite, parse_constant=_finite)
         # Pydantic passes over a member that has the name of one of its own fields.
-        for name in json.loads(data.strip() or b"{}").keys() - self._names.values():
+        for name in parsed.keys() - self._names.values():
             raise BadArguments(self._explain({"loc": (name,), "type": "extra_forbidden"}))
         return {name: getattr(valid, field) for field, name in self._names.items()}
 

@@ -1,16 +1,19 @@
 """A surface as one principal has it."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+import inspect
+from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 from otel_effects.instrumentation.seam import intercept, intercept_async
 from otel_effects.instrumentation.tool_call import DetailedCall
 from otel_effects.runtime.contract import undeclared
 from otel_effects.runtime.errors import Refused
-from otel_effects.runtime.policy.gate import Gate, same_name
+from otel_effects.runtime.policy.gate import Gate
 from otel_effects.runtime.policy.mandates import Policy, Principal
+from otel_effects.runtime.policy.resources import same_name
 from otel_effects.runtime.tool import Tool
 from otel_effects.surface import vendors
 from otel_effects.surface.parameters import BadArguments
@@ -85,6 +88,7 @@ class Toolset:
         verb, values = self._verbs.get(name), {}
         gate = Gate(policy=self._policy, principal=self._principal, verb=name, count_items=_items)
         if verb:
+            gate.schema = verb.parameters.schema
             try:
                 values = verb.parameters.check(arguments)
             except BadArguments as error:
@@ -107,27 +111,29 @@ class Toolset:
         )
 
     def _proceed(self, verb: Verb, values: Mapping[str, Any], *, off_loop: bool) -> Any:
-        if verb.is_async:
-            return self._run_async(verb, values)
-        return asyncio.to_thread(self._run, verb, values) if off_loop else self._run(verb, values)
+        return self._run_async(verb, values) if off_loop else self._run(verb, values)
 
     def _run(self, verb: Verb, values: Mapping[str, Any]) -> Any:
         token = _PRINCIPAL.set(self._principal)
         try:
-            return verb.checked(verb.function(**_with_key(verb, values)), values)
+            result = verb.function(**_with_key(verb, values))
+            if inspect.iscoroutine(result):  # An async function behind a sync decorator.
+                result = asyncio.run(result)
+            return verb.checked(result, values)
         finally:
             _PRINCIPAL.reset(token)
 
     async def _run_async(self, verb: Verb, values: Mapping[str, Any]) -> Any:
         token = _PRINCIPAL.set(self._principal)
         try:
-            work: Awaitable[Any] = verb.function(**_with_key(verb, values))
-            return verb.checked(await work, values)
+            call = partial(verb.function, **_with_key(verb, values))
+            result = call() if verb.is_async else await asyncio.to_thread(call)
+            return verb.checked(await result if inspect.iscoroutine(result) else result, values)
         finally:
             _PRINCIPAL.reset(token)
 
     def _raise(self, refusal: Refused) -> NoReturn:
-        """A refusal from a guarded function inside the verb may point to that function."""
+        """The guard may point to tools that `run(tools=)` names, and this principal lacks."""
         refusal.permitted = [name for name in refusal.permitted if name in self._permitted]
         if refusal.next not in refusal.permitted:
             refusal.next = None
@@ -138,10 +144,9 @@ class Toolset:
         if mandate is None or self._principal is None:
             return {}
         return {
-            argument: self._principal.resources.get(resource, ())
+            resource: self._principal.resources.get(resource, ())
             for resource in mandate.resources
-            for argument in self._verbs[name].argument_names
-            if same_name(argument, resource)
+            if any(same_name(argument, resource) for argument in self._verbs[name].argument_names)
         }
 
 

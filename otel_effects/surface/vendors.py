@@ -65,7 +65,9 @@ def read_call(call: object) -> Request:
 def as_text(result: object) -> str:
     """Does not raise. The call has been made, and an error would invite its repeat."""
     with contained("turning a verb's result into JSON"):
-        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+        if isinstance(result, str):  # A lone surrogate, as from a file name, cannot be sent.
+            return result.encode(errors="backslashreplace").decode()
+        return to_json(result, fallback=str).decode()
     return "The call succeeded, and its result cannot be shown."
 
 

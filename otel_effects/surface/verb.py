@@ -1,16 +1,18 @@
 """One verb: a typed function, its effect contract and its limits."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
+from itertools import product
+from types import UnionType
+from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
 
 from pydantic_core import to_jsonable_python
 
 from otel_effects.core.evidence import ToolClass
 from otel_effects.runtime.errors import ContractError
 from otel_effects.runtime.policy.limits import Limits
-from otel_effects.runtime.policy.mandates import listed_values
+from otel_effects.runtime.policy.resources import listed_values, names_in, objects_in, same_name
 from otel_effects.runtime.tool import MARK, Tool
 from otel_effects.surface.parameters import Parameters, type_hints
 
@@ -59,7 +61,8 @@ class Verb:
 
     @property
     def argument_names(self) -> Collection[str]:
-        return self.parameters.schema["properties"].keys()  # type: ignore[no-any-return]
+        """With those of their members."""
+        return names_in(self.parameters.schema)
 
     def checked(self, result: object, values: Mapping[str, Any]) -> object:
         """Cutting a page short would make its cursor skip items, so a long one is a failure."""
@@ -71,11 +74,13 @@ class Verb:
         return result
 
     def definition(self, bound: Mapping[str, object]) -> dict[str, Any]:
-        """In MCP's form. `bound` maps arguments to what the principal may put in them."""
+        """In MCP's form. `bound` maps resources to what the principal may give for them."""
         contract, limits = self.contract, self.limits
         schema: dict[str, Any] = to_jsonable_python(self.parameters.schema)  # A deep copy.
-        for name, allowed in bound.items():
-            _restrict(schema["properties"][name], allowed)
+        for holder, (resource, allowed) in product(objects_in(schema), bound.items()):
+            for name in holder["properties"]:
+                if same_name(name, resource):
+                    _restrict(holder, name, allowed)
         if limits.paging:
             _append(schema["properties"][limits.paging.cursor_argument], "The last next_cursor.")
         if stated := str(limits):
@@ -104,21 +109,25 @@ class Verb:
 
 
 def _is_a_list(hint: Any) -> bool:
-    if get_origin(hint) is Annotated:
-        return _is_a_list(get_args(hint)[0])
-    kind = get_origin(hint) or hint
-    return kind in (Page, list, set, frozenset, Sequence, Collection)
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind in (Annotated, Union, UnionType):
+        return any(map(_is_a_list, parts))
+    if kind is tuple:
+        return ... in parts
+    return kind in (Page, list, set, frozenset, Sequence, Collection, Iterable, Iterator)
 
 
-def _restrict(schema: dict[str, Any], allowed: object) -> None:
-    values = listed_values(allowed)
-    if not values or len(values) > _MAX_LISTED:
+def _restrict(holder: dict[str, Any], name: str, allowed: object) -> None:
+    schema, texts = holder["properties"][name], sorted(map(str, listed_values(allowed) or ()))
+    if str(schema.get("default")) not in texts and name not in holder.setdefault("required", []):
+        schema.pop("default", None)  # The gate would refuse it.
+        holder["required"].append(name)
+    if not texts or len(texts) > _MAX_LISTED:
         _append(schema, "Only one of your own.")
         return
-    texts = sorted(map(str, values))
     _append(schema, f"Only {' or '.join(texts)}.")
     if schema.get("type") == "string":
-        schema["enum"] = texts
+        schema["enum"] = [text for text in texts if text in schema.get("enum", texts)]
 
 
 def _append(schema: dict[str, Any], sentence: str) -> None:

@@ -10,9 +10,11 @@ from otel_effects.core.admission import Refusal
 from otel_effects.core.evidence import ToolClass
 from otel_effects.instrumentation.seam import intercept
 from otel_effects.runtime.errors import Refused
-from otel_effects.runtime.policy.mandates import Principal, listed_values
+from otel_effects.runtime.policy.mandates import Principal
+from otel_effects.runtime.policy.resources import listed_values, same_name
 from otel_effects.runtime.runs import run
 from otel_effects.surface.declaration import Surface
+from otel_effects.surface.parameters import BadArguments
 from otel_effects.surface.toolset import Toolset
 from otel_effects.surface.verb import Page, Verb
 from otel_effects.testing.samples import objects_within, sample
@@ -123,12 +125,26 @@ class _Check:
         return (writes or takes_id) and not self._toolset._bound(verb.contract.name)
 
     def _valid_arguments(self, verb: Verb) -> dict[str, Any]:
-        name, schema = verb.contract.name, verb.parameters.schema
-        arguments: dict[str, Any] = sample(schema, schema) | dict(self._examples.get(name, {}))
-        for argument, allowed in self._toolset._bound(name).items():
+        name = verb.contract.name
+        stated = verb.definition(self._toolset._bound(name))["inputSchema"]
+        arguments: dict[str, Any] = sample(stated, stated)
+        arguments |= copy.deepcopy(dict(self._examples.get(name, {})))
+        for holder, argument, allowed in self._bound_places(verb, arguments):
             if own := listed_values(allowed):
-                arguments[argument] = _like(sample(schema["properties"][argument], schema), own[0])
+                holder[argument] = _like(holder[argument], own[0])
         return arguments
+
+    def _bound_places(
+        self, verb: Verb, arguments: dict[str, Any]
+    ) -> list[tuple[dict[str, Any], str, object]]:
+        """Each object that holds a bound resource, the name there, and what it may be."""
+        return [
+            (holder, name, allowed)
+            for resource, allowed in self._toolset._bound(verb.contract.name).items()
+            for holder in objects_within(arguments)
+            for name in holder
+            if same_name(name, resource)
+        ]
 
     def _bad_calls(
         self, verb: Verb, valid: dict[str, Any]
@@ -146,12 +162,27 @@ class _Check:
         if paging := verb.limits.paging:
             for size in (0, paging.size + 1):
                 yield invalid, f"a page of {size}", valid | {paging.size_argument: size}
-        for name in self._toolset._bound(verb.contract.name):
-            yield (
-                Refusal.SCOPE_DENIED,
-                f"another's {name}",
-                valid | {name: _stranger(members[name])},
-            )
+        everything = valid | {
+            name: valid.get(name, member)
+            for name, member in members.items()
+            if any(same_name(name, r) for r in self._toolset._bound(verb.contract.name))
+        }
+        for index, (_, name, _) in enumerate(self._bound_places(verb, everything)):
+            calls = list(self._as_strangers(verb, everything, index))
+            fitting = next((call for call in calls if _fits(verb, call)), calls[0])
+            yield Refusal.SCOPE_DENIED, f"another's {name}", fitting
+
+    def _as_strangers(
+        self, verb: Verb, valid: dict[str, Any], index: int
+    ) -> Iterator[dict[str, Any]]:
+        """The call with others' values in one place. The schema may allow only some of them."""
+        holder, name, allowed = self._bound_places(verb, valid)[index]
+        own = {str(value) for value in listed_values(allowed) or ()}
+        for stranger in _strangers(holder[name], verb.parameters.schema):
+            if str(stranger) not in own:
+                spoilt = copy.deepcopy(valid)
+                self._bound_places(verb, spoilt)[index][0][name] = _like(holder[name], stranger)
+                yield spoilt
 
     def _exhaust(self, verb: Verb, valid: dict[str, Any]) -> None:
         """Call until each limit has been met, waiting where the answer says to."""
@@ -213,11 +244,21 @@ class _Check:
 
 
 def _like(shape: object, value: object) -> object:
-    plain = value if isinstance(shape, int) or shape == [1] else str(value)
-    return [plain] if isinstance(shape, list) else plain
+    if isinstance(shape, list):
+        return [_like(next(iter(shape), ""), value)]
+    return int(str(value)) if isinstance(shape, int) and str(value).isdecimal() else str(value)
 
 
-def _stranger(shape: object) -> object:
+def _strangers(shape: object, schema: dict[str, Any]) -> Iterator[object]:
     one = shape[0] if isinstance(shape, list) and shape else shape
-    text, number, uuid = _STRANGERS
-    return _like(shape, number if isinstance(one, int) else uuid if len(str(one)) == 36 else text)
+    yield from _STRANGERS
+    yield from (str(one)[:-1] + last for last in "019azAZ")  # For an id with a pattern.
+    yield from (choice for part in objects_within(schema) for choice in part.get("enum", ()))
+
+
+def _fits(verb: Verb, arguments: object) -> bool:
+    try:
+        verb.parameters.check(arguments)
+    except BadArguments:
+        return False
+    return True

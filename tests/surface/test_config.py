@@ -7,6 +7,7 @@ import pytest
 
 from otel_effects import ContractError
 from otel_effects.instrumentation import ToolCall, intercept
+from otel_effects.surface import Principal, Surface
 from tests.support.desk import HOME, ME, make_desk
 
 CONFIG = """
@@ -21,7 +22,7 @@ tools:
 """
 
 
-def call(name, arguments, who=ME, body=lambda: "done", framework="acme"):
+def call(name, arguments, who=ME, body=lambda: "done", framework="acme", **details):
     return intercept(
         ToolCall(
             framework=framework,
@@ -31,6 +32,7 @@ def call(name, arguments, who=ME, body=lambda: "done", framework="acme"):
             conversation_id="chat",
             proceed=lambda _: body(),
             refuse=lambda refusal: f"{refusal.error} {refusal.next}",
+            **details,
         )
     )
 
@@ -63,6 +65,61 @@ def test_layers_of_one_call_count_once_and_an_inner_agent_gains_nothing(instrume
         == "done"
     )
     assert call("ask", {}, body=lambda: call("refund", {}, None)) == "scope_denied ask"
+
+
+def test_an_inner_agent_is_held_to_its_own_mandate(instrument):
+    instrument(CONFIG)
+    guest = Principal("guest", role="none")
+    assert call("ask", {}, body=lambda: call("send_email", {}, guest)) == "scope_denied None"
+
+    surface = Surface("s", "1")
+
+    @surface.verb("read")
+    def delegate(call_id: str | None = None):
+        """Calls a tool itself, or has a model do so."""
+        return call("refund", {}, call_id=call_id)
+
+    assert surface.bind(ME).call("delegate") == "done"
+    assert surface.bind(ME).call("delegate", {"call_id": "1"}) == "scope_denied ask"
+
+
+def test_a_resource_inside_an_argument_is_bound(instrument):
+    instrument(CONFIG)
+    schema = {"properties": {"params": {"properties": {"customer_id": {}}}}}
+    given = [{"customer_id": "C1"}, {"customer_id": "C2"}, {}, '{"customer_id": "C2"}']
+    answers = [call("ask", {"params": params}, schema=schema) for params in given]
+    assert answers == ["done"] + ["scope_denied None"] * 3
+
+
+def test_a_page_size_that_the_tool_does_not_take_is_a_mistake(instrument, caplog):
+    instrument(CONFIG)
+    schema = {"properties": {"page_size": {"default": 500}}}
+    assert call("list_orders", {"limit": 1}, schema=schema) == "misconfigured None"
+    assert "set paging.size_argument" in caplog.text
+
+
+def test_a_tenant_that_the_model_names_does_not_renew_a_rate(instrument):
+    instrument(CONFIG + "tenant: {argument: account}")
+    answers = [call("send_email", {"account": account}) for account in "ab"]
+    assert answers == ["done", "rate_limited send_email"]
+
+
+def test_an_mcp_client_and_server_in_one_process_count_once(instrument):
+    servers = pytest.importorskip("mcp.server.mcpserver")
+    from mcp import Client
+
+    instrument("tools: {send: {class: one_shot, rate: {calls: 2, per: 1h}}}")
+    server = servers.MCPServer("mail")
+
+    @server.tool()
+    def send(to: str) -> str:
+        return "sent"
+
+    async def main():
+        async with Client(server) as client:
+            return [(await client.call_tool("send", {"to": to})).is_error for to in "abc"]
+
+    assert asyncio.run(main()) == [False, False, True]
 
 
 def test_a_tool_with_no_rule_keeps_its_exception(instrument):

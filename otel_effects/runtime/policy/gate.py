@@ -1,7 +1,7 @@
 """The boundary: one call against a policy, before the guard and the tool see it."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from otel_effects.core.admission import Refusal
@@ -9,8 +9,9 @@ from otel_effects.runtime import refusals
 from otel_effects.runtime.engine import current_engine
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.policy.limits import Limits
-from otel_effects.runtime.policy.mandates import Policy, Principal, owns
+from otel_effects.runtime.policy.mandates import Policy, Principal
 from otel_effects.runtime.policy.quota import Quota
+from otel_effects.runtime.policy.resources import given, owns
 from otel_effects.store.errors import StoreError
 from otel_effects.telemetry.contain import contained, warn_once
 
@@ -23,6 +24,7 @@ class Gate:
     policy: Policy
     principal: Principal | None
     verb: str
+    schema: Mapping[str, Any] = field(default_factory=dict)
     problem: str | None = None  # What is wrong with the arguments, if that is known already.
     count_items: Callable[[Any], int] | None = None
     # An outer layer of this same call has passed under the name that the model used.
@@ -35,19 +37,13 @@ class Gate:
     def limits(self) -> Limits | None:
         return self.policy.limits.get(self.verb)
 
-    def enter(
-        self,
-        values: Mapping[str, object],
-        parameters: Collection[str],
-        run_id: str | None,
-        tenant: str | None,
-    ) -> None:
+    def enter(self, values: Mapping[str, object], run_id: str | None, tenant: str | None) -> None:
         """Raises `Refused`. May wait for the store."""
         if not self.authorised and not self.policy.allows(self.principal, self.verb):
             raise self._denial()
         if self.problem:
             raise self._invalid(self.problem)
-        self._check_resources(values, {*parameters, *values})
+        self._check_resources(values)
         if self.limits is None:
             return
         self._items = self._page_size(self.limits, values)
@@ -95,32 +91,32 @@ class Gate:
     def _callable(self, verbs: Collection[str]) -> list[str]:
         return [verb for verb in verbs if self.policy.allows(self.principal, verb)]
 
-    def _check_resources(self, values: Mapping[str, object], names: Collection[str]) -> None:
+    def _check_resources(self, values: Mapping[str, object]) -> None:
         mandate = self.policy.mandate_of(self.principal)
         if mandate is None or self.principal is None:
             return
         for resource in mandate.resources:
             if resource not in self.principal.resources:
                 # Were the name misspelt in a config, it would otherwise bind nothing.
-                warn_once(f"a principal lacks {resource}, which its mandate binds")
-                message = "No tool is available until a person mends the settings."
-                raise Refused(Refusal.MISCONFIGURED.value, message)
-            for name in (name for name in names if same_name(name, resource)):
-                allowed = False
-                with contained(f"checking who owns a {resource}"):
-                    allowed = owns(self.principal.resources[resource], values.get(name))
-                if not allowed:
-                    raise Refused(
-                        Refusal.SCOPE_DENIED.value,
-                        f"That {name} is not one that you may act on, and this is permanent. "
-                        "Do not try others.",
-                        permitted=self.policy.permitted(self.principal),
-                    )
+                raise _misconfigured(f"a principal lacks {resource}, which its mandate binds")
+            own, allowed = self.principal.resources[resource], False
+            with contained(f"checking who owns a {resource}"):
+                allowed = all(owns(own, value) for value in given(resource, values, self.schema))
+            if not allowed:
+                raise Refused(
+                    Refusal.SCOPE_DENIED.value,
+                    f"You may act only on your own {resource}, which must be given, and this is "
+                    "permanent. Do not try others.",
+                    permitted=self.policy.permitted(self.principal),
+                )
 
     def _page_size(self, limits: Limits, values: Mapping[str, object]) -> int:
         if limits.paging is None:
             return 0
         name, most = limits.paging.size_argument, limits.paging.size
+        if name not in (self.schema.get("properties") or [name]):
+            # A tool may ignore an argument that it lacks, and its pages would have no bound.
+            raise _misconfigured(f"{self.verb} has no argument {name}; set paging.size_argument")
         size = values.get(name)
         if type(size) is not int or not 1 <= size <= most:
             raise self._invalid(f"`{name}` must be a whole number from 1 to {most}.")
@@ -159,6 +155,7 @@ class Gate:
 _TELL_THE_USER = "If no permitted tool will do, tell the user that you cannot do this."
 
 
-def same_name(one: str, other: str) -> bool:
-    """`customerId` is `customer_id`."""
-    return one.replace("_", "").lower() == other.replace("_", "").lower()
+def _misconfigured(cause: str) -> Refused:
+    warn_once(cause)
+    message = "This tool is not available until a person mends the settings."
+    return Refused(Refusal.MISCONFIGURED.value, message)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from uuid import UUID
 
 from otel_effects.runtime.policy.limits import Limits
 from otel_effects.runtime.runs import name_text
@@ -30,25 +29,6 @@ class Principal:
         object.__setattr__(self, "resources", dict(self.resources))
         if self.tenant is not None:
             object.__setattr__(self, "tenant", name_text("tenant", self.tenant))
-
-
-def listed_values(allowed: object) -> list[object] | None:
-    """None where a function decides."""
-    if callable(allowed):
-        return None
-    several = isinstance(allowed, Collection) and not isinstance(allowed, str)
-    return list(allowed) if several else [allowed]  # type: ignore[call-overload]
-
-
-def owns(allowed: object, value: object) -> bool:
-    """None, or an empty list, often means "everyone's" to an API. So neither is owned."""
-    if isinstance(value, list | tuple | set | frozenset):
-        return bool(value) and all(owns(allowed, item) for item in value)
-    if not isinstance(value, str | int | UUID) or isinstance(value, bool) or value == "":
-        return False
-    if callable(allowed):
-        return allowed(value) is True
-    return str(value) in {str(own) for own in listed_values(allowed) or () if own is not None}
 
 
 @dataclass(frozen=True, slots=True)
