@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from otel_effects.providers.probing import Inconclusive
+from otel_effects.providers.template import as_text
 
 # APIs share no way of paging. These are the common names, in lower case and without separators.
 _MORE = re.compile(
@@ -45,7 +46,7 @@ def _is_cut_short(envelope: object, listed: int) -> bool:
         return False
     for field, value in envelope.items():
         name = re.sub("[^a-z]", "", field.lower().rpartition(".")[2])
-        number = value if type(value) is int else 0
+        number = int(value) if re.fullmatch("[0-9]{1,18}", as_text(value) or "") else 0
         if value and (_MORE.fullmatch(name) or name in ("error", "errors")):
             return True
         if (_TOTAL.fullmatch(name) and number > listed) or (_PAGES.fullmatch(name) and number > 1):

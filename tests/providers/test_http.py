@@ -27,6 +27,7 @@ UNCLEAR = {
     "nested": answer({"data": [], "meta": {"next_cursor": "a"}}),
     "odata": answer({"data": [], "@odata.nextLink": "a"}),
     "total": answer({"data": [], "total_count": 1}),
+    "total as text": answer({"data": [], "total": "25"}),
     "pages": answer({"data": [], "total_pages": 2}),
 }
 
