@@ -3,6 +3,7 @@
 import traceback
 
 from otel_effects.core.evidence import Transport
+from otel_effects.instrumentation.tool_call import RefusedMidway
 from otel_effects.runtime import refusals
 from otel_effects.runtime.dispatch import Dispatch
 from otel_effects.runtime.engine import current_engine
@@ -32,6 +33,15 @@ def explain(
         return None
     refusal.__cause__ = error
     return refusal
+
+
+def about_a_step(tool: str, refusal: Refused) -> Refused:
+    if isinstance(refusal, RefusedMidway) or not refusal._stopped:
+        return refusal
+    lead = f"{tool} ran until one of its steps was refused. Earlier steps may have taken effect."
+    fields = refusal.to_dict()
+    fields["message"] = f"{lead} That step: {refusal.message}"
+    return RefusedMidway(**fields)
 
 
 def _log(tool: str, error: BaseException) -> None:

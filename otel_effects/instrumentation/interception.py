@@ -13,7 +13,7 @@ from otel_effects.core.admission import Refusal
 from otel_effects.core.evidence import Transport
 from otel_effects.core.identity import derived_id
 from otel_effects.instrumentation import catalog, tap
-from otel_effects.instrumentation.failures import explain
+from otel_effects.instrumentation.failures import about_a_step, explain
 from otel_effects.instrumentation.tool_call import DetailedCall, Failure, RefusedMidway, ToolCall
 from otel_effects.instrumentation.visitor import visit
 from otel_effects.runtime.call import ACTIVE, Call, Layer, begin, begin_async, turn_away
@@ -210,10 +210,12 @@ class Interception:
             warn_once(f"{self._call.name} returned without its function being seen to run")
 
         raised = self._body_error or error
-        # The refusal of a step inside a verb speaks of that step: its "not sent" is not the verb's.
-        verb_ran = self._call.explains_failures and chain.last and not chain.last.refusal
-        if raised and not verb_ran and (refusal := _refusal_behind(raised)):
-            return refusal
+        if raised and (refusal := _refusal_behind(raised)):
+            # The refusal of a step speaks of that step: its "not sent" is not the tool's.
+            if chain.last is None or chain.last.refusal or refusal is chain.refusal:
+                return refusal
+            if not self._call.explains_failures:
+                return about_a_step(self._call.name, refusal)
         if failure and failure.refusal:
             # A server's refusal is already in this layer's form.
             return failure.refusal if self._returns_anothers_result else None

@@ -189,3 +189,39 @@ def test_in_langgraph_the_model_reads_the_refusal(instrument, mail, kind):
 def test_a_mistake_is_named(instrument, old, new, cause):
     with pytest.raises(ContractError, match=f"effects.yaml: .*{cause}"):
         instrument(CONFIG.replace(old, new))
+
+
+def test_an_mcp_call_cannot_leave_out_a_bound_argument_before_any_listing(instrument):
+    mcp = pytest.importorskip("mcp")
+    from mcp.server.mcpserver import MCPServer
+
+    instrument(
+        "principal: {id: bot, role: r, resources: {customer_id: C1}}\n"
+        "mandates: {r: {verbs: [list_orders], resources: [customer_id]}}"
+    )
+    server, asked = MCPServer("shop"), []
+    server._tool_manager.call_tool = lambda *given, **_: asked.append(given)  # As if remote.
+
+    @server.tool()
+    def list_orders(customer_id: str | None = None) -> str: ...
+
+    async def main():
+        async with mcp.Client(server) as client:
+            return await client.call_tool("list_orders", {})
+
+    assert (json.loads(asyncio.run(main()).content[0].text)["error"], asked) == ("scope_denied", [])
+
+
+def test_a_refused_step_does_not_speak_for_the_tool_around_it(instrument, provider):
+    instrument()
+    charge = provider.tool()
+    seen = ToolCall(
+        framework="acme",
+        name="checkout",
+        arguments={},
+        proceed=lambda _: (charge("A1"), charge(None)),
+        refuse=lambda refusal: refusal,
+    )
+    refusal = intercept(seen)
+    assert (refusal.error, len(provider.effects)) == ("invalid_arguments", 1)
+    assert "Earlier steps may have taken effect" in refusal.message

@@ -27,11 +27,14 @@ async def _remember(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _call_tool(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    """Defaults are hashed, so an enforced tool's must be known in every session alike."""
+    """Defaults are hashed, so an enforced tool's must be known in every session alike. And a
+    mandate must know of a bound argument that a call leaves out."""
     with contained("listing an MCP server's tools"):
         name = args[0] if args else kwargs.get("name")
-        contract = catalog.current.config.contracts.get(name)
-        if contract and contract.enforced and name not in _called.get(session, ()):
+        config = catalog.current.config
+        enforced = name in config.contracts and config.contracts[name].enforced
+        policed = config.policy.mandates or name in config.policy.limits
+        if (enforced or policed) and name not in _called.get(session, ()):
             await _list_until(session, name)
     return await _intercept(wrapped, session, args, kwargs)
 

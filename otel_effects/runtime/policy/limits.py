@@ -68,10 +68,10 @@ class Paging:
             if not isinstance(getattr(self, name), str):
                 raise ContractError(f"{name}: must be the name of an argument")
 
-    @property
-    def budget(self) -> str:
-        limits = (self.pages_per_run, "page"), (self.items_per_run, "item")
-        return " and ".join(_count(limit, noun) for limit, noun in limits if limit)
+
+def budget_in_words(paging: Paging) -> str:
+    limits = (paging.pages_per_run, "page"), (paging.items_per_run, "item")
+    return " and ".join(_count(limit, noun) for limit, noun in limits if limit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +83,9 @@ class Limits:
         sentences = [f"At most {rate}." for rate in self.rates]
         if self.paging:
             sentences.append(
-                f"At most {_count(self.paging.size, 'item')} a page, and {self.paging.budget} in "
-                "one conversation: do not try to list everything."
+                f"At most {_count(self.paging.size, 'item')} a page, and "
+                f"{budget_in_words(self.paging)} in one conversation: "
+                "do not try to list everything."
             )
         return " ".join(sentences)
 

@@ -7,7 +7,7 @@ from otel_effects.core.admission import Refusal
 from otel_effects.core.identity import derived_id
 from otel_effects.runtime.engine import Engine
 from otel_effects.runtime.errors import Refused
-from otel_effects.runtime.policy.limits import Limits, Rate
+from otel_effects.runtime.policy.limits import Limits, Rate, budget_in_words
 from otel_effects.store.sql import Session
 from otel_effects.store.usage import Usage, read_usage, write_usage
 
@@ -104,7 +104,7 @@ class Quota:
                 continue
             used = self._read(session, count, now, per_run=True)
             if used.amount + cost > budget:
-                raise self._exhausted(paging.budget, left=budget - used.amount)
+                raise self._exhausted(budget_in_words(paging), left=budget - used.amount)
             until = used.expires_at or now + BUDGET_WITHOUT_RUN
             if self.run_id:
                 until = now + max(self.engine.settings.retention, BUDGET_WITHOUT_RUN)
