@@ -36,9 +36,8 @@ def next_probe(history: History, judgement: Judgement) -> float | None:
         return settled if answered else min(_back_off(last, since=ended), settled)
     if not answered or last.matches is None:
         return min(_back_off(last, since=visible_at), last_call)
-    # A request that went astray once may also overstay its `settle`.
-    plain_success = history.uncleared and [a.transport for a in history.live] == [Transport.OK]
-    return None if plain_success else last_call
+    # A request may overstay its `settle`, and even an acknowledged one may be delivered again.
+    return last_call
 
 
 def next_outcome_check(history: History) -> float | None:

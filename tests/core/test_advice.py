@@ -86,12 +86,9 @@ def probe_times(first, matches):
     return times
 
 
-def test_a_success_is_probed_at_once_and_again_when_settled():
-    assert probe_times(attempt(0, "ok"), 1) == pytest.approx([1, 31], abs=0.01)
-
-
-def test_a_request_that_went_astray_gets_a_last_look_before_the_deadline():
-    assert probe_times(attempt(0, "no_response"), 1) == pytest.approx([1, 31, 921], abs=0.01)
+@pytest.mark.parametrize("transport", ["ok", "no_response"])
+def test_a_found_effect_is_probed_at_once_when_settled_and_before_the_deadline(transport):
+    assert probe_times(attempt(0, transport), 1) == pytest.approx([1, 31, 921], abs=0.01)
 
 
 @pytest.mark.parametrize("deadline", [900, 365 * 86400])

@@ -27,6 +27,14 @@ def test_a_late_duplicate_is_seen_by_the_probe_after_settle(world, provider):
     assert world.only.verdict == "duplicate_effect"
 
 
+def test_a_success_that_is_delivered_again_after_settle_is_reported(world, provider):
+    provider.tool()("A1")
+    world.wait(300)
+    provider.effects.append(provider.effects[0] | {"id": "ch_late"})
+    world.wait(900)
+    assert world.only.verdict == "duplicate_effect"
+
+
 def test_a_commit_that_overstays_its_settle_is_reported_before_the_deadline(world, provider):
     charge = provider.tool()
     lose(provider, charge, fault="drop")
