@@ -1,0 +1,168 @@
+"""One seed's world: three agent processes on one ledger, a processor, a provider, and faults."""
+
+import logging
+import random
+from contextlib import ExitStack, closing
+from functools import partial
+from unittest.mock import patch
+
+from otel_effects.core.advice import assess
+from otel_effects.runtime.engine import Engine
+from otel_effects.runtime.settings import Settings
+from otel_effects.store.observed import observed_by_id
+from otel_effects.telemetry import contain
+from otel_effects.telemetry.emitter import Emitter
+from tests.simulation import tools
+from tests.simulation.agent import pursue
+from tests.simulation.faults import LEASE, MAX_FREEZE, Fault, Weather
+from tests.simulation.oracle import Invariant, Oracle, Violation
+from tests.simulation.pipeline import Pipeline
+from tests.simulation.process import EPOCH, Process, Reaper
+from tests.simulation.provider import Provider
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.stores import MemoryStore, SteppingStore
+from tests.simulation.threads import scheduled_by, switch_engine
+
+OPERATIONS = 500
+_REPLICAS = 3
+_ARRIVALS = 250.0
+_STORM = 400.0  # Crashes outlast the arrivals, so that they hit recovery too.
+_CALM = 150.0  # For the last leases to run out, and the last spans to arrive.
+_GIVE_UP = 5000.0
+
+
+class Episode:
+    """With every fourth seed, the processor shares the ledger's store."""
+
+    def __init__(self, seed, without=()):
+        self.seed = seed
+        self.shared_store = seed % 4 == 0
+        self.rng = random.Random(seed)
+        self.weather = Weather(self.rng, frozenset(without))
+        self.scheduler = Scheduler(switch_engine)
+        self.provider = Provider(self.scheduler, self.weather)
+        self.oracle = Oracle(self.provider, self.scheduler)
+        self.reaper = Reaper(self.rng)
+        self._replicas = [None] * _REPLICAS
+
+    def play(self):
+        with ExitStack() as stack:
+            self._ledger = self._books = stack.enter_context(closing(MemoryStore()))
+            if not self.shared_store:
+                self._books = stack.enter_context(closing(MemoryStore()))
+            stack.enter_context(scheduled_by(self.scheduler, self.rng))
+            stack.enter_context(patch.object(contain.logger, "log", self._logged))
+            stack.callback(self.scheduler.close)
+            self._begin()
+            self._run_until_quiet()
+            self._judge()
+        return self
+
+    def _begin(self):
+        order_of = self.oracle.orders.__getitem__
+        self._pipeline = Pipeline(self.scheduler, self.weather, self._books, order_of)
+        self._tools = {k: tools.declare(k, self.provider, self.scheduler) for k in tools.KINDS}
+        for slot in range(_REPLICAS):
+            self.scheduler.spawn(partial(self._supervise, partial(self._start_replica, slot)))
+        self.scheduler.spawn(partial(self._supervise, self._start_processor))
+        self.scheduler.spawn(self._storm)
+        for number in range(OPERATIONS):
+            arrive = partial(self._arrive, f"order-{number}")
+            self.scheduler.spawn(arrive, after=self.rng.uniform(1, _ARRIVALS))
+
+    def _supervise(self, start):
+        while True:
+            process = Process(self.scheduler, self.rng, self.reaper)
+            start(process)
+            while not process.dead:
+                self.scheduler.sleep(1)
+            self.scheduler.sleep(self.rng.uniform(0, 3))
+
+    def _start_replica(self, slot, process):
+        process.engine = Engine(
+            SteppingStore(self._ledger, process, self.oracle.saved),
+            Settings(store_url="simulated", lease=LEASE),
+            emitter=Emitter(self._pipeline.tracing_for(process)),
+            clock=process.clock,
+        )
+        self.scheduler.spawn(process.engine.start, process)
+        self._replicas[slot] = process
+
+    def _start_processor(self, process):
+        self.scheduler.spawn(self._pipeline.serve, process)
+
+    def _storm(self):
+        while self.scheduler.now < _STORM:
+            self.scheduler.sleep(1)
+            if self.weather.brings(Fault.CRASH):
+                self.reaper.arm()
+            if self.weather.brings(Fault.FREEZE):
+                process = self.rng.choice(self._replicas)
+                # Not twice running: the process must get its heartbeat in between.
+                if not process.frozen_until:
+                    process.frozen_until = self.scheduler.now + self.rng.uniform(1, MAX_FREEZE)
+                    self.oracle.counts["freezes"] += 1
+        self.reaper.disarm()
+
+    def _arrive(self, name):
+        order = self.provider.open(name, tools.pick(self.rng))
+        rewords = self.weather.brings(Fault.REWORDED)
+        delays = [0.0]
+        if self.weather.brings(Fault.RIVAL):
+            order.met.add(Fault.RIVAL)
+            delays.append(self.rng.choice([0.0, self.rng.uniform(0, 90)]))
+        order.agents = len(delays)
+        for delay in delays:
+            self.scheduler.spawn(partial(self._hand_out, order, rewords), after=delay)
+
+    def _hand_out(self, order, rewords):
+        """As a work queue does: the task goes out again if its process dies before it is done."""
+        answers = []
+
+        def work():
+            tool = self._tools[order.kind]
+            answers.append(pursue(order, tool, self.scheduler, self.rng, rewords=rewords))
+            self.oracle.told(order, answers[0])
+
+        while not answers:
+            process = self.rng.choice(self._replicas)
+            if not process.dead:
+                self.scheduler.spawn(work, process)
+                while not (answers or process.dead):
+                    self.scheduler.sleep(2)
+                if not answers:
+                    order.met.add(Fault.CRASH)
+                    order.log.append((self.scheduler.now, "agent: its process is dead"))
+            self.scheduler.sleep(self.rng.uniform(0, 3))
+        order.agents -= 1
+
+    def _run_until_quiet(self):
+        self.scheduler.run(_STORM)
+        while self._busy() and self.scheduler.now < _GIVE_UP:
+            self.scheduler.run(self.scheduler.now + 20)
+        if self._busy():
+            self.oracle.violations.append(Violation(Invariant.ORDERLY, "it never came to rest"))
+        self.scheduler.run(self.scheduler.now + _CALM)
+
+    def _busy(self):
+        if any(order.agents or order.on_the_way for order in self.provider.orders.values()):
+            return True
+        due = "SELECT 1 FROM effect_operations WHERE COALESCE(probe_at, review_at) > 0 LIMIT 1"
+        with self._ledger.read() as session:
+            return bool(session.rows(due))
+
+    def _judge(self):
+        now = EPOCH + self.scheduler.now
+        ids = {order: operation_id for operation_id, order in self.oracle.orders.items()}
+        for order in self.provider.orders.values():
+            with self._ledger.read() as session:
+                record = session.get(ids.get(order, ""))
+            with self._books.read() as session:
+                observed = observed_by_id(session, ids.get(order, ""))
+            ledger, processor = (one and assess(one.evidence, now) for one in (record, observed))
+            self.oracle.close(order, ledger, processor, shared_store=self.shared_store)
+
+    def _logged(self, level, template, message):
+        """The product contains its own failures, so a warning may be the only sign of a bug."""
+        if level >= logging.WARNING and not message.startswith("the probe of "):
+            self.oracle.violations.append(Violation(Invariant.ORDERLY, message))

@@ -1,0 +1,87 @@
+"""What can go wrong, and how often. Times are seconds."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+SETTLE = 30.0
+LEASE = 30.0
+DEADLINE = 150.0
+CALL_TIMEOUT = 5.0
+PROBE_TIMEOUT = 3.0
+MAX_SKEW = 4.0  # Between any two clocks.
+MAX_STALL = 2.0
+# A contract is kept only if it leaves room for skew and for a stall. See docs/guard.md.
+SLACK = MAX_SKEW + MAX_STALL
+# The last heartbeat may be a quarter of a lease old when the process freezes.
+MAX_FREEZE = 0.75 * LEASE + SETTLE - SLACK - MAX_STALL
+
+
+class Fault(StrEnum):
+    REQUEST_LOST = "request lost"
+    RESPONSE_LOST = "response lost"
+    ERROR_BEFORE = "500 before commit"
+    ERROR_AFTER = "500 after commit"
+    LATE_COMMIT = "late commit"
+    REJECTED = "rejected"
+    NO_EFFECT = "success with no effect"
+    KEY_EXPIRED = "key expired"
+    LAGGING_READ = "lagging read"
+    FAILING_PROBE = "failing probe"
+    REWORDED = "reworded retry"
+    RIVAL = "two agents at once"
+    CRASH = "crash"
+    FREEZE = "frozen process"
+    SPAN_LOST = "span lost"
+    SPAN_REPEATED = "span repeated"
+    SPAN_DELAYED = "span reordered"
+    PAST_SETTLE = "commit past settle"
+    REDELIVERY = "redelivery"
+    KEY_IGNORED = "key ignored"
+
+
+BREACHES = frozenset({Fault.PAST_SETTLE, Fault.REDELIVERY, Fault.KEY_IGNORED})
+
+# A request meets one of these at most.
+REQUEST_ODDS = {
+    Fault.REQUEST_LOST: 0.04,
+    Fault.RESPONSE_LOST: 0.05,
+    Fault.ERROR_BEFORE: 0.03,
+    Fault.ERROR_AFTER: 0.03,
+    Fault.LATE_COMMIT: 0.05,
+    Fault.REJECTED: 0.02,
+    Fault.NO_EFFECT: 0.02,
+    Fault.PAST_SETTLE: 0.02,
+    Fault.REDELIVERY: 0.02,
+}
+OTHER_ODDS = {
+    # For each operation.
+    Fault.KEY_IGNORED: 0.2,
+    Fault.FAILING_PROBE: 0.1,
+    Fault.REWORDED: 0.2,
+    Fault.RIVAL: 0.1,
+    # For each second.
+    Fault.CRASH: 0.08,
+    Fault.FREEZE: 0.005,
+    # For each span.
+    Fault.SPAN_LOST: 0.02,
+    Fault.SPAN_REPEATED: 0.05,
+    Fault.SPAN_DELAYED: 0.1,
+}
+
+
+@dataclass(frozen=True)
+class Weather:
+    """The faults of one episode, drawn from its one source of randomness."""
+
+    rng: object
+    without: frozenset = field(default_factory=frozenset)
+
+    def brings(self, fault):
+        return self.rng.random() < OTHER_ODDS[fault] and fault not in self.without
+
+    def for_request(self):
+        draw = self.rng.random()
+        for fault, odds in REQUEST_ODDS.items():
+            if (draw := draw - odds) < 0:
+                return None if fault in self.without else fault
+        return None

@@ -1,0 +1,73 @@
+"""Episodes in words: what broke and how to replay it, or the totals."""
+
+from collections import Counter
+
+from tests.simulation.faults import Fault
+
+_SHOWN = 5
+_ROWS = {
+    "operations": "Operations",
+    "verdicts checked": "Verdicts checked as they were written",
+    "kept": "**The provider kept its contract**",
+    "kept, duplicated": "Duplicated",
+    "authoritative": "With an authoritative probe",
+    "authoritative, done once": "- done once and verified, with no person",
+    "authoritative, false success": "- flagged after a false success",
+    "authoritative, out of attempts": "- flagged as out of attempts",
+    "inconclusive": "With a partial probe or none",
+    "inconclusive, done once": "- done once, with no person",
+    "inconclusive, flagged": "- handed to a person",
+    "inconclusive, undone and unverified": "- false success with no probe, left `unverified`",
+    "broken": "**The provider broke its contract**",
+    "duplicates": "Duplicated",
+    "duplicates, reported": "- reported",
+    "duplicates, no probe": "- not reported: the tool has no probe",
+    "duplicates, after the last look": "- not reported: visible only after the last look",
+    "processor, compared": "**The processor shared the store, or the network lost no span**",
+    "processor, short of spans": "**It had its own store, and the network lost a span**",
+    "processor, differs": "- its verdict differed from the ledger's",
+    "processor, wrongly absent": "- it called an effect absent that exists",
+}
+
+
+def failure(episode):
+    violations = episode.oracle.violations
+    lines = [f"Seed {episode.seed} broke an invariant {len(violations)} times."]
+    for invariant, detail, order in violations[:_SHOWN]:
+        where = f"{order.name} of {order.kind.name}: " if order else ""
+        lines.append(f"  {invariant}: {where}{detail}")
+    replay = f"python -m tests.simulation --seed {episode.seed} --episodes 1"
+    replay += "".join(f" --without '{fault}'" for fault in sorted(episode.weather.without))
+    if order := violations[0].order:
+        replay += f" --show {order.name}"
+    return "\n".join([*lines, f"Replay it with: {replay}"])
+
+
+def story(order):
+    return "\n".join(f"{at:10.3f}  {event}" for at, event in order.log)
+
+
+class Totals:
+    def __init__(self):
+        self.counts, self.kills, self.violations = Counter(), Counter(), 0
+
+    def add(self, episode):
+        self.counts.update(episode.oracle.counts)
+        self.kills.update(episode.reaper.kills)
+        self.violations += len(episode.oracle.violations)
+
+    def __str__(self):
+        met = ", ".join(f"{f} {n:,}" for f in Fault if (n := self.counts[f"met {f}"]))
+        struck = sum(map(bool, self.kills.values()))
+        return "\n".join(
+            [
+                "| | Count |",
+                "|---|--:|",
+                *(f"| {words} | {self.counts[name]:,} |" for name, words in _ROWS.items()),
+                "",
+                f"Operations that met each fault: {met}.",
+                f"{self.kills.total():,} kills, at {struck} of {len(self.kills)} steps; "
+                f"{self.counts['freezes']:,} freezes.",
+                f"Violations: {self.violations}",
+            ]
+        )
