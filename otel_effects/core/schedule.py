@@ -8,6 +8,7 @@ from otel_effects.core.history import History
 from otel_effects.core.verdict import Judgement, Reason, Verdict
 
 _SHORTEST_WAIT = 0.5
+_LAST_LOOKS = 3
 # Keeps float rounding from putting a probe a hair short of the moment that it waited for.
 _MARGIN = 0.001
 
@@ -24,12 +25,17 @@ def next_probe(history: History, judgement: Judgement) -> float | None:
     if not probes:
         return ended
     last, last_call, visible_at = probes[-1], _last_call(history), history.visible_at
-    if last.start >= last_call or history.pending:
+    if history.pending:
         return None
 
     answered = (
         bool(history.sightings) or not history.uncleared or judgement.reason is Reason.RECEIPT
     )
+    if last.start >= last_call:
+        # An answered operation pages nobody, so a failed last look would hide a late duplicate.
+        tries_left = sum(probe.start >= last_call for probe in probes) < _LAST_LOOKS
+        again = answered and last.matches is None and tries_left
+        return _back_off(last, since=last.start) if again else None
     if last.start < visible_at:
         # Even a found effect gets one more look once all has settled: a duplicate may be late.
         settled = visible_at + _MARGIN
