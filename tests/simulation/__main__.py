@@ -12,7 +12,8 @@ from tests.simulation.faults import OTHER_ODDS, REQUEST_ODDS, Fault
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="of the first episode")
-    parser.add_argument("--episodes", type=int, default=200, help=f"of {OPERATIONS} operations")
+    parser.add_argument("--episodes", type=int, default=200)
+    parser.add_argument("--operations", type=int, default=OPERATIONS, help="in each episode")
     parser.add_argument(
         "--without", type=Fault, action="append", default=[], choices=[*REQUEST_ODDS, *OTHER_ODDS]
     )
@@ -22,7 +23,7 @@ def main():
     gc.set_threshold(100_000)  # An episode holds on to most of what it makes.
     totals = report.Totals()
     for done, seed in enumerate(range(options.seed, options.seed + options.episodes), 1):
-        episode = Episode(seed, options.without).play()
+        episode = Episode(seed, options.without, options.operations).play()
         totals.add(episode)
         if order := episode.provider.orders.get(options.show):
             print(report.story(order))

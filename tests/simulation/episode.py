@@ -34,8 +34,9 @@ _GIVE_UP = 5000.0
 class Episode:
     """With every fourth seed, the processor shares the ledger's store."""
 
-    def __init__(self, seed, without=()):
+    def __init__(self, seed, without=(), operations=OPERATIONS):
         self.seed = seed
+        self.operations = operations
         self.shared_store = seed % 4 == 0
         self.rng = random.Random(seed)
         self.weather = Weather(self.rng, frozenset(without))
@@ -66,7 +67,7 @@ class Episode:
             self.scheduler.spawn(partial(self._supervise, partial(self._start_replica, slot)))
         self.scheduler.spawn(partial(self._supervise, self._start_processor))
         self.scheduler.spawn(self._storm)
-        for number in range(OPERATIONS):
+        for number in range(self.operations):
             arrive = partial(self._arrive, f"order-{number}")
             self.scheduler.spawn(arrive, after=self.rng.uniform(1, _ARRIVALS))
 

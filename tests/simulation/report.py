@@ -37,6 +37,7 @@ def failure(episode):
         where = f"{order.name} of {order.kind.name}: " if order else ""
         lines.append(f"  {invariant}: {where}{detail}")
     replay = f"python -m tests.simulation --seed {episode.seed} --episodes 1"
+    replay += f" --operations {episode.operations}"
     replay += "".join(f" --without '{fault}'" for fault in sorted(episode.weather.without))
     if order := violations[0].order:
         replay += f" --show {order.name}"
