@@ -1,0 +1,59 @@
+"""Follows our ledger from outside, since our verdict can change after the call has returned."""
+
+import threading
+from collections import defaultdict
+from typing import NamedTuple
+
+from otel_effects.store.sqlite import SqliteStore
+
+_POLL = 0.05
+_OVERLAP = 5.0  # A row is stamped before its transaction commits.
+
+
+class Standing(NamedTuple):
+    verdict: str
+    state: str
+    since: float
+
+
+class Watch:
+    def __init__(self, path):
+        self.standings = defaultdict(list)  # By order.
+        self._store = SqliteStore(path)
+        self._orders = {}
+        self._newest = 0.0
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    def __enter__(self):
+        self._look()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+        self._thread.join()
+        self._look()
+        self._store.close()
+
+    def at_rest(self):
+        due = "SELECT 1 FROM effect_operations WHERE COALESCE(probe_at, review_at) > 0 LIMIT 1"
+        with self._store.read() as session:
+            return not session.rows(due)
+
+    def _follow(self):
+        while not self._stopped.wait(_POLL):
+            self._look()
+
+    def _look(self):
+        changed = (
+            "SELECT id, verdict, state, updated_at FROM effect_operations WHERE updated_at > ?"
+        )
+        with self._store.read() as session:
+            for operation_id, *row in session.rows(changed, self._newest - _OVERLAP):
+                if operation_id not in self._orders:
+                    self._orders[operation_id] = session.get(operation_id).kept["order"]
+                seen, standing = self.standings[self._orders[operation_id]], Standing(*row)
+                if not seen or seen[-1][:2] != standing[:2]:
+                    seen.append(standing)
+                self._newest = max(self._newest, standing.since)
