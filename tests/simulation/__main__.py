@@ -1,12 +1,15 @@
 """Runs the simulation over many seeds. Exits with 1 if any of them breaks an invariant."""
 
 import argparse
-import gc
+import signal
 import sys
+from functools import partial
+from multiprocessing import Pool
 
 from tests.simulation import report
-from tests.simulation.episode import OPERATIONS, Episode
+from tests.simulation.episode import OPERATIONS
 from tests.simulation.faults import OTHER_ODDS, REQUEST_ODDS, Fault
+from tests.simulation.job import play
 
 
 def main():
@@ -18,21 +21,23 @@ def main():
         "--without", type=Fault, action="append", default=[], choices=[*REQUEST_ODDS, *OTHER_ODDS]
     )
     parser.add_argument("--show", metavar="ORDER", help="print all that happened to this order")
+    parser.add_argument("--jobs", type=int, default=1, help="how many episodes run at once")
     options = parser.parse_args()
 
-    gc.set_threshold(100_000)  # An episode holds on to most of what it makes.
-    totals = report.Totals()
-    for done, seed in enumerate(range(options.seed, options.seed + options.episodes), 1):
-        episode = Episode(seed, options.without, options.operations).play()
-        totals.add(episode)
-        if order := episode.provider.orders.get(options.show):
-            print(report.story(order))
-        if episode.oracle.violations:
-            print(report.failure(episode), flush=True)
-        if done % 10 == 0:
-            print(f"{done} of {options.episodes} episodes", file=sys.stderr)
-    print(totals)
+    totals, seeds = report.Totals(), range(options.seed, options.seed + options.episodes)
+    # The workers leave Ctrl-C to us, so that the totals so far are still printed.
+    with Pool(options.jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        try:
+            for done, (own, lines) in enumerate(pool.imap(partial(play, options), seeds), 1):
+                totals.add(own)
+                for line in lines:
+                    print(line, flush=True)
+                if done % 10 == 0:
+                    print(f"{done} of {options.episodes} episodes", file=sys.stderr)
+        finally:
+            print(totals)
     return 1 if totals.violations else 0
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

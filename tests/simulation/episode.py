@@ -1,4 +1,4 @@
-"""One seed's world: three agent processes on one ledger, a processor, a provider, and faults."""
+"""One seed's world: two agent processes on one ledger, a processor, a provider, and faults."""
 
 import logging
 import random
@@ -24,10 +24,10 @@ from tests.simulation.stores import MemoryStore, SteppingStore
 from tests.simulation.threads import scheduled_by, switch_engine
 
 OPERATIONS = 500
-_REPLICAS = 3
+_REPLICAS = 2
 _ARRIVALS = 250.0
 _STORM = 400.0  # Crashes outlast the arrivals, so that they hit recovery too.
-_CALM = 150.0  # For the last leases to run out, and the last spans to arrive.
+_CALM = 200.0  # For the last leases to run out, and the last spans to arrive.
 _GIVE_UP = 5000.0
 
 

@@ -18,7 +18,7 @@ from tests.simulation.faults import Fault
 from tests.simulation.stores import SteppingStore
 
 _BATCH_DELAY = 5.0  # The SDK's default.
-_COLLECTOR_DELAY = 25.0
+_COLLECTOR_DELAY = 60.0
 _LONGEST_DETOUR = 60.0
 
 

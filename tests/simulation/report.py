@@ -49,13 +49,17 @@ def story(order):
 
 
 class Totals:
-    def __init__(self):
-        self.counts, self.kills, self.violations = Counter(), Counter(), 0
+    def __init__(self, counts=(), kills=(), violations=0):
+        self.counts, self.kills, self.violations = Counter(counts), Counter(kills), violations
 
-    def add(self, episode):
-        self.counts.update(episode.oracle.counts)
-        self.kills.update(episode.reaper.kills)
-        self.violations += len(episode.oracle.violations)
+    @classmethod
+    def of(cls, episode):
+        return cls(episode.oracle.counts, episode.reaper.kills, len(episode.oracle.violations))
+
+    def add(self, other):
+        self.counts.update(other.counts)
+        self.kills.update(other.kills)
+        self.violations += other.violations
 
     def __str__(self):
         met = ", ".join(f"{f} {n:,}" for f in Fault if (n := self.counts[f"met {f}"]))

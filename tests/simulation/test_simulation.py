@@ -65,7 +65,6 @@ def test_a_failure_says_how_to_replay_it_and_another_process_sees_the_same(monke
         text=True,
         check=True,
     )
-    here, totals = Episode(5, [Fault.FREEZE], operations=40).play(), report.Totals()
-    totals.add(here)
+    here = Episode(5, [Fault.FREEZE], operations=40).play()
     story = report.story(here.provider.orders[failed.oracle.violations[0].order.name])
-    assert replayed.stdout == f"{story}\n{totals}\n"
+    assert replayed.stdout == f"{story}\n{report.Totals.of(here)}\n"

@@ -12,8 +12,9 @@ from greenlet import getcurrent
 from otel_effects.runtime import engine, ledger, prober, reconciler, tool
 from otel_effects.telemetry import contain
 
-# The reconciler makes fewer passes than in life. They would be most of the cost, and find nothing.
+# The reconciler makes fewer and smaller passes than in life. Idle ones would be most of the cost.
 _PASS_INTERVAL, _IDLE_INTERVAL = 1.5, 3.0
+_REVIEW_PAGE = 10
 
 
 class Event:
@@ -123,6 +124,7 @@ def scheduled_by(scheduler, rng):
             (engine, "_SHORTEST_SLEEP", _PASS_INTERVAL),
             (engine, "_LONGEST_SLEEP", _IDLE_INTERVAL),
             (ledger, "threading", threading),
+            (reconciler, "_PAGE", _REVIEW_PAGE),
             (reconciler, "spawn", partial(Future, scheduler)),
             (prober, "spawn", partial(Future, scheduler)),
             (prober, "futures", SimpleNamespace(wait=wait)),
