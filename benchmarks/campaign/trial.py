@@ -15,7 +15,6 @@ from benchmarks.campaign.provider import Order, Provider
 from benchmarks.campaign.watch import Watch
 
 _WAVE = 10
-_PER_SECOND = 10
 _PATIENCE = 180.0
 # A held request must meet the kill before its sender times out.
 _LONGEST_HOLD = faults.CALL_TIMEOUT / 2
@@ -55,7 +54,7 @@ class Trial:
             random.Random(0).shuffle(rest)
             for order in rest:
                 self._hand([order])
-                time.sleep(1 / _PER_SECOND)
+                time.sleep(1 / CONTENDERS[self.contender].per_second)
             self._wait(lambda: not self._open() and not self._provider.busy)
             self._wait(lambda: watch is None or watch.at_rest())
         for order in orders:

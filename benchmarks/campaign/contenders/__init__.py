@@ -10,6 +10,7 @@ class Contender(NamedTuple):
     title: str
     package: str | None = None
     resumes: bool = True  # Whether a task is handed out again after its worker's death.
+    per_second: float = 10  # How fast tasks are handed out.
 
 
 OURS = "guarded"
@@ -17,7 +18,8 @@ CONTENDERS = {
     "no_retry": Contender("No retry", resumes=False),
     "retrying": Contender("tenacity", "tenacity"),
     "looking": Contender("tenacity + lookup", "tenacity"),
-    "powertools": Contender("Powertools", "aws-lambda-powertools"),
+    # Any faster and requests queue up in moto until claims expire, which is no fault of Powertools.
+    "powertools": Contender("Powertools", "aws-lambda-powertools", per_second=3),
     "durable": Contender("DBOS", "dbos"),
     OURS: Contender("otel-effects"),
 }
