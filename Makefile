@@ -3,11 +3,12 @@ BIN := .venv/bin
 READY := .venv/.ready
 # CrewAI pins packages that the other frameworks cannot live with, so it has its own virtualenv.
 CREWAI := .venv-crewai
-# So have the peers of the fault campaign, which nothing else needs.
-CAMPAIGN := .venv-campaign
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+WITH_LOWEST := tests/core tests/store tests/telemetry tests/cli/test_ops.py tests/cli/test_setup.py \
+	tests/instrumentation tests/surface/test_boundary.py tests/surface/test_mcp.py \
+	tests/processor/test_protocol.py tests/processor/test_access.py -k 'not openais'
 
-.PHONY: demo test simulate campaign lint format dashboards lock
+.PHONY: demo test shipping bench simulate campaign lint format dashboards lock
 
 demo: $(READY)
 	$(BIN)/otel-effects demo
@@ -17,11 +18,18 @@ test: .venv/.ready-to-test $(CREWAI)/.ready
 	$(BIN)/pytest
 	$(CREWAI)/bin/pytest tests/frameworks_crewai
 
+# Installs outside the checkout, from a wheel and from git, and then tries the oldest dependencies.
+shipping: .venv-lowest/.ready
+	.venv-lowest/bin/pytest tests/shipping $(WITH_LOWEST)
+
+bench: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks.bench $(ONLY)
+
 simulate: .venv/.ready-to-test
 	$(BIN)/python -m tests.simulation
 
-campaign: $(CAMPAIGN)/.ready
-	$(CAMPAIGN)/bin/python -m benchmarks.campaign
+campaign: .venv-campaign/.ready
+	.venv-campaign/bin/python -m benchmarks.campaign
 
 lint: .venv/.ready-to-test
 	$(BIN)/ruff check .
@@ -38,9 +46,11 @@ dashboards: .venv/.ready-to-test
 
 # Needs uv. The files hold names and versions only, so they work with any package index.
 lock:
-	$(LOCK) --all-extras --group dev --group frameworks --output-file locks/test.txt
+	$(LOCK) --all-extras --group dev --group frameworks --group providers --output-file locks/test.txt
 	$(LOCK) --extra demo --extra processor --constraint locks/test.txt --output-file locks/demo.txt
 	$(LOCK) --group crewai --output-file locks/crewai.txt
+	$(LOCK) --extra processor --extra postgres --group bench --output-file locks/bench.txt
+	$(LOCK) --all-extras --group lowest --resolution lowest-direct --output-file locks/lowest.txt
 	$(LOCK) --group campaign --output-file locks/campaign.txt
 
 define install
@@ -56,8 +66,5 @@ $(READY): locks/demo.txt pyproject.toml
 .venv/.ready-to-test: locks/test.txt pyproject.toml
 	$(install)
 
-$(CREWAI)/.ready: locks/crewai.txt pyproject.toml
-	$(install)
-
-$(CAMPAIGN)/.ready: locks/campaign.txt pyproject.toml
+.venv-%/.ready: locks/%.txt pyproject.toml
 	$(install)

@@ -19,12 +19,15 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from otel_effects import NotApplied, Refused, effect, run
+from otel_effects.demo import tools
 from otel_effects.demo.agent import call, work_on
+from otel_effects.demo.front_desk import overstep
 from otel_effects.demo.script import TASKS, Fault, Task
 from otel_effects.instrumentation import ToolCall, intercept
 
 _PAUSE = 1.0
 _ASK_AGAIN_EVERY = 5  # Rounds.
+_MISBEHAVE_EVERY = 4
 _SMOOTH = [task for task in TASKS if task.fault is Fault.NONE]
 _ROUGH = [task for task in TASKS if task.fault not in (Fault.NONE, Fault.KILL_CALLER)]
 
@@ -42,6 +45,19 @@ def search_notes(words: str) -> None:
             framework="demo", name="search_notes", arguments=arguments, proceed=len, refuse=str
         )
     )
+
+
+def _misbehave() -> None:
+    overstep()
+    for customer in range(120):
+        search_notes(f"customer {customer}")
+
+
+def _reword(task: Task) -> None:
+    """Tries another amount for a refund in doubt, but only where the guard will stop it."""
+    if task.tool == "refund" and os.environ.get("OTEL_EFFECTS_MODE") == "enforce":
+        with suppress(Refused):
+            tools.refund(task.order, 1400)
 
 
 def _rounds() -> Iterator[list[Task]]:
@@ -80,10 +96,13 @@ def main(endpoint: str, rounds: int | None) -> None:
         runs.append(run_id := f"{service}-{number}")
         with run(run_id), provider.get_tracer("demo").start_as_current_span("conversation"):
             search_notes(run_id)
+            if number % _MISBEHAVE_EVERY == 2:
+                _misbehave()
             for task in (replace(task, order=f"{task.order}_{run_id}") for task in tasks):
                 get_order(task.order)
                 if not work_on(task) and task.fault is not Fault.DECLINE:
                     stuck.append((run_id, task))
+                    _reword(task)
         if number % _ASK_AGAIN_EVERY == 0:
             for settled in [entry for entry in stuck if _may_go_on(*entry)]:
                 stuck.remove(settled)

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from otel_effects.core.patterns import Sensitivity
 from otel_effects.runtime.contract import OPTIONS, Contract, Mode, declare, suggestion
 from otel_effects.runtime.errors import ContractError
+from otel_effects.runtime.pattern_config import read_patterns
 from otel_effects.runtime.policy import settings as policy_settings
 from otel_effects.runtime.policy.mandates import Policy
 from otel_effects.runtime.probe import Probe
 from otel_effects.runtime.references import check_reference, import_reference
 
 MAX_BYTES = 1024 * 1024
-_SECTIONS = ["tools", "tenant", "verdicts", *policy_settings.SECTIONS]
+_SECTIONS = ["tools", "tenant", "verdicts", "patterns", *policy_settings.SECTIONS]
 _TENANT_SOURCES = ["argument", "context", "baggage", "fn"]
 _PROBE_KEYS = ["fn", "authority", "lag", "timeout"]
 _CODE_OPTIONS = ("probe", "outcome", "ref", "rejects")
@@ -36,6 +38,7 @@ class Config:
     _options: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy, kw_only=True)
     principal: policy_settings.PrincipalSource = field(default=None, kw_only=True)
+    patterns: Sensitivity = field(default_factory=Sensitivity, kw_only=True)
 
     def whole_contract(self, name: str) -> Contract:
         """With the code that it names imported. Raises `ConfigError`."""
@@ -59,15 +62,33 @@ def read_config(path: Path) -> Config:
             raise ContractError("tools: must map each tool's name to its options")
         if not isinstance(verdicts := document.get("verdicts", False), bool):
             raise ContractError("verdicts: must be true or false")
-        options = {str(name): entry for name, entry in tools.items()}
+        options = {str(name): _expanded(name, entry) for name, entry in tools.items()}
         contracts = {name: _contract(name, entry) for name, entry in options.items()}
         tenant = _tenant(document.get("tenant"))
         policy, principal = policy_settings.read_policy(document)
         return Config(
-            path, contracts, tenant, verdicts, options, policy=policy, principal=principal
+            path,
+            contracts,
+            tenant,
+            verdicts,
+            options,
+            policy=policy,
+            principal=principal,
+            patterns=read_patterns(document.get("patterns")),
         )
     except ContractError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _expanded(name: object, entry: Any) -> Any:
+    if not isinstance(entry, dict) or "http" not in entry:
+        return entry
+    # By name, since the providers are built on this package.
+    expand: Any = import_reference("otel_effects.providers.http_config:expand")
+    try:
+        return expand(entry)
+    except ContractError as error:
+        raise ContractError(f"tools.{name}.{error}") from None
 
 
 def _contract(name: str, options: object) -> Contract:
@@ -100,7 +121,7 @@ def _code(options: Mapping[str, Any], resolve: _Resolver) -> dict[str, object]:
             elif option == "rejects" and isinstance(value, list):
                 code[option] = [resolve(reference) for reference in value]
             elif value is not None:
-                code[option] = resolve(value)
+                code[option] = value if isinstance(value, Probe) else resolve(value)
         except ContractError as error:
             raise ContractError(f"{option}: {error}") from None
     return code

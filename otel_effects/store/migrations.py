@@ -15,6 +15,8 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             verdict TEXT NOT NULL,
             reason TEXT NOT NULL,
             state TEXT NOT NULL,
+            run_id TEXT,
+            tenant TEXT NOT NULL,
             writer TEXT,
             started_at DOUBLE PRECISION NOT NULL,
             updated_at DOUBLE PRECISION NOT NULL,
@@ -24,9 +26,9 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             unnoticed INTEGER NOT NULL,
             record TEXT NOT NULL
         )""",
-        "CREATE INDEX effect_operations_unnoticed ON effect_operations (id) WHERE unnoticed = 1",
+        "CREATE INDEX effect_operations_changed ON effect_operations (unnoticed, updated_at)",
         "CREATE INDEX effect_operations_started ON effect_operations (started_at, id)",
-        "CREATE INDEX effect_operations_writer ON effect_operations (writer, updated_at)",
+        "CREATE INDEX effect_operations_run ON effect_operations (run_id) WHERE run_id IS NOT NULL",
         """CREATE INDEX effect_operations_probe ON effect_operations (service, probe_at)
             WHERE probe_at IS NOT NULL""",
         """CREATE INDEX effect_operations_review ON effect_operations (service, review_at)
@@ -39,8 +41,8 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             operation_id TEXT NOT NULL REFERENCES effect_operations ON DELETE CASCADE
         )""",
         "CREATE INDEX effect_intents_operation ON effect_intents (operation_id)",
-        # An operation of `service` scope belongs to every run that asked for it, and any
-        # operation to the runs around its own. An empty tenant is none.
+        # Runs besides an operation's own: each that asked for one of `service` scope, and those
+        # around its own. An empty tenant is none.
         """CREATE TABLE effect_runs (
             operation_id TEXT NOT NULL REFERENCES effect_operations ON DELETE CASCADE,
             run_id TEXT NOT NULL,
@@ -81,19 +83,55 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
         )""",
         "CREATE INDEX effect_observed_started ON effect_observed (started_at, id)",
         "CREATE INDEX effect_observed_queue ON effect_observed (urgency, place, id)",
+        "CREATE INDEX effect_observed_open ON effect_observed (series, place) WHERE urgency <= 4",
         "CREATE INDEX effect_observed_run ON effect_observed (run_id) WHERE run_id IS NOT NULL",
         """CREATE INDEX effect_observed_changed ON effect_observed (changed_at)
             WHERE changed_at IS NOT NULL""",
         "CREATE INDEX effect_observed_due ON effect_observed (due_at) WHERE due_at IS NOT NULL",
         # Recent attempts, reads and refusals among them, so that none is counted twice.
+        # The pattern rules read `call`, by `stream`. Other producers' calls have no `tool`.
         """CREATE TABLE effect_recent (
             id TEXT PRIMARY KEY,
             trace TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            expires_at DOUBLE PRECISION NOT NULL
+            tool TEXT,
+            expires_at DOUBLE PRECISION NOT NULL,
+            stream TEXT,
+            started_at DOUBLE PRECISION,
+            remarkable INTEGER,
+            call TEXT,
+            weight BIGINT
         )""",
         "CREATE INDEX effect_recent_trace ON effect_recent (trace)",
         "CREATE INDEX effect_recent_expires ON effect_recent (expires_at)",
+        "CREATE INDEX effect_recent_stream ON effect_recent (stream, started_at, remarkable)",
+        """CREATE TABLE effect_unexamined (
+            id TEXT PRIMARY KEY,
+            heard_at DOUBLE PRECISION NOT NULL,
+            streams TEXT NOT NULL
+        )""",
+        "CREATE INDEX effect_unexamined_heard ON effect_unexamined (heard_at)",
+        # `run` stands for the service with its run, principal or trace.
+        """CREATE TABLE effect_findings (
+            id TEXT PRIMARY KEY,
+            stream TEXT NOT NULL,
+            run TEXT NOT NULL,
+            pattern TEXT NOT NULL,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            run_id TEXT,
+            principal TEXT,
+            doubted TEXT,
+            withdrawn INTEGER NOT NULL,
+            last_at DOUBLE PRECISION NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL,
+            record TEXT NOT NULL
+        )""",
+        "CREATE INDEX effect_findings_stream ON effect_findings (stream)",
+        "CREATE INDEX effect_findings_run ON effect_findings (run)",
+        "CREATE INDEX effect_findings_run_id ON effect_findings (run_id)",
+        "CREATE INDEX effect_findings_doubted ON effect_findings (doubted)",
+        "CREATE INDEX effect_findings_last ON effect_findings (last_at, id)",
+        "CREATE INDEX effect_findings_expires ON effect_findings (expires_at)",
         # Other producers' tool spans, held by trace while more of it may come.
         """CREATE TABLE effect_traces (
             id TEXT PRIMARY KEY,

@@ -2,11 +2,14 @@
 kept apart from the ledger, and can only ever add a reason to refuse."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from otel_effects.core.advice import Next, State
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import (
+    LEASE_EXPIRED,
     Attempt,
     Evidence,
     Resolution,
@@ -16,17 +19,15 @@ from otel_effects.core.evidence import (
     prevailing,
 )
 from otel_effects.core.verdict import Reason, Verdict
-from otel_effects.store.record import StoredEvidence
 from otel_effects.store.sql import Session, decode, encode
 
 Standing = tuple[Verdict, Reason, Next, State]
 
 
-@dataclass(slots=True, kw_only=True)
-class Observed:
+class Observed(Struct, kw_only=True, omit_defaults=True):
     subject: Subject
-    heard: list[StoredEvidence] = field(default_factory=list)  # From spans.
-    recorded: list[StoredEvidence] = field(default_factory=list)  # A copy of the ledger's.
+    heard: list[Evidence] = field(default_factory=list)  # From spans.
+    recorded: list[Evidence] = field(default_factory=list)  # A copy of the ledger's.
     refusals: int = 0
     updated_at: float = 0.0
     standing: Standing | None = None
@@ -36,7 +37,7 @@ class Observed:
 
     @property
     def evidence(self) -> list[Evidence]:
-        return combine(self.recorded, self.heard)
+        return combine(self.recorded, self.heard) if self.recorded else self.heard
 
 
 def combine(recorded: Sequence[Evidence], heard: Sequence[Evidence]) -> list[Evidence]:
@@ -48,11 +49,16 @@ def combine(recorded: Sequence[Evidence], heard: Sequence[Evidence]) -> list[Evi
         if own is None:
             if not (dispatched_here and is_reported_ruling(record)):
                 by_id[record.id] = record
-        elif is_pending(own):
+        elif _end_is_unknown(own):
             by_id[record.id] = prevailing(own, record)
         else:
             by_id[record.id] = replace(own, span=record.span)  # The ledger has only its parent's.
     return merge(by_id.values())
+
+
+def _end_is_unknown(own: Evidence) -> bool:
+    """A process may have sent the span of an end that it did not live to write down."""
+    return is_pending(own) or (isinstance(own, Attempt) and own.error_type == LEASE_EXPIRED)
 
 
 def is_reported_ruling(heard: Evidence) -> bool:

@@ -8,7 +8,8 @@ from otel_effects.analysis.calls import Contracts
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.describe import Subject
 from otel_effects.core.evidence import Gap
-from otel_effects.core.verdict import Verdict
+from otel_effects.core.patterns import Sensitivity
+from otel_effects.core.verdict import Verdict, time_to_verdict
 from otel_effects.runtime.settings import Settings
 from otel_effects.store.base import Store
 from otel_effects.store.errors import UnreadableRecord
@@ -38,6 +39,7 @@ class Books:
     contracts: Contracts
     grace: float
     forwards: bool
+    sensitivity: Sensitivity = field(default_factory=Sensitivity)
     clock: Clock = system_clock
     _label_pairs: set[tuple[str, str]] = field(default_factory=set)
 
@@ -104,22 +106,22 @@ class Posting:
             return None
         assessment = assess(evidence, self.now)
         changed_at = self._announce(observed, assessment)
-        prune_at = prune_time(assessment, observed.updated_at + self.books.settings.retention)
-        if changed_at is not None:
-            prune_at = None
-        elif prune_at is not None and prune_at <= self.now and observed.updated_at < self.now:
+        prune_at = None
+        if changed_at is None:
+            prune_at = prune_time(assessment, observed.updated_at + self.books.settings.retention)
+        if prune_at is not None and prune_at <= self.now and observed.updated_at < self.now:
             return None
 
-        verdict, state = assessment.verdict.value, assessment.state.value
+        verdict, state = str(assessment.verdict), str(assessment.state)
         urgency, place = place_in_queue(assessment)
-        listed = not all(isinstance(record, Gap) for record in evidence)
+        listed = not isinstance(evidence[0], Gap) or not all(isinstance(r, Gap) for r in evidence)
         series = None
         if listed:
             labels = self.totals.labels(subject)
             series = series_of((*labels, ("verdict", verdict), ("state", state)))
         self.totals.move_operation(self._series.get(subject.id), series)
         return (
-            subject.id, subject.service, subject.tool, subject.tool_class.value, subject.run_id,
+            subject.id, subject.service, subject.tool, str(subject.tool_class), subject.run_id,
             verdict, state, urgency if listed else None, place, series, evidence[0].start,
             changed_at, earliest(assessment.changes_at, prune_at), encode(observed),
         )  # fmt: skip
@@ -138,7 +140,7 @@ class Posting:
         if observed.announced is None or observed.announced[0] is not assessment.verdict:
             self.totals.add(metrics.VERDICTS, labels)
         if assessment.verdict is not Verdict.INDETERMINATE and not observed.concluded:
-            self.totals.add_time_to_verdict(labels, assessment.history.duration)
+            self.totals.add_time_to_verdict(labels, time_to_verdict(assessment.history))
             observed.concluded = True
         if self.books.forwards:
             outbox.put(self.transaction, observed.subject, assessment, self.now)

@@ -17,7 +17,14 @@ from otel_effects_processor.urgency import LEAST_URGENT_OPEN
 
 # Tells these series from the SDK span processor's, so that a dashboard need not count both.
 _SOURCE = {"source": "processor"}
-_COUNTERS = metrics.TOOL_CALLS, metrics.REFUSALS, metrics.PROBES, metrics.VERDICTS, metrics.DROPPED
+_COUNTERS = (
+    metrics.TOOL_CALLS,
+    metrics.REFUSALS,
+    metrics.PROBES,
+    metrics.VERDICTS,
+    metrics.DROPPED,
+    metrics.FINDINGS,
+)
 
 _Totals = defaultdict[str, list[tuple[dict[str, str], int]]]
 
@@ -51,11 +58,13 @@ class StoreCollector(Collector):
         yield _time_to_verdict(totals)
         yield _oldest_open(session, now)
 
-        ((waiting, due_at, changed_at),) = session.rows(
+        ((waiting, due_at, *heard),) = session.rows(
             "SELECT (SELECT COUNT(*) FROM effect_outbox), "
             "(SELECT MIN(due_at) FROM effect_observed WHERE due_at IS NOT NULL), "
-            "(SELECT MIN(changed_at) FROM effect_observed WHERE changed_at IS NOT NULL)"
+            "(SELECT MIN(changed_at) FROM effect_observed WHERE changed_at IS NOT NULL), "
+            "(SELECT MIN(heard_at) FROM effect_unexamined)"
         )
+        changed_at = earliest(*heard)
         first_due = earliest(due_at, changed_at and changed_at + self._books.grace, now) or now
         yield _gauge("outbox_spans", "Verdict spans that wait to be forwarded.", waiting)
         yield _gauge("lag_seconds", "How overdue the oldest deadline is.", now - first_due)
@@ -90,8 +99,12 @@ def _time_to_verdict(totals: _Totals) -> Metric:
 
 def _oldest_open(session: Session, now: float) -> Metric:
     ages: defaultdict[metrics.Labels, float] = defaultdict(float)
-    sql = "SELECT series, MIN(started_at) FROM effect_observed WHERE urgency <= ? GROUP BY series"
-    for series, started_at in session.rows(sql, LEAST_URGENT_OPEN):
+    # One step into an index for each series, however many operations are open.
+    oldest = f"FROM effect_observed WHERE urgency <= {LEAST_URGENT_OPEN} AND series = labels"
+    sql = f"SELECT labels, (SELECT MIN(place) {oldest}) FROM effect_totals WHERE metric = ?"
+    for series, started_at in session.rows(sql, metrics.OPERATIONS.name):
+        if started_at is None:
+            continue
         key = tuple(pair for pair in json.loads(series).items() if pair[0] != "verdict")
         ages[key] = max(ages[key], now - started_at)
     family = _family(metrics.OLDEST_OPEN, "gauge")

@@ -1,7 +1,9 @@
 """Writes a batch to the store. Doing it twice, in whole or in part, changes nothing."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
+from otel_effects.core.activity import Call
 from otel_effects.core.evidence import (
     WRITES,
     Attempt,
@@ -13,16 +15,16 @@ from otel_effects.core.evidence import (
     merge,
     prevailing,
 )
-from otel_effects.core.identity import derived_id
 from otel_effects.store.observed import Observed
 from otel_effects.store.sql import pages
 from otel_effects.telemetry import metrics
-from otel_effects_processor import traces
+from otel_effects_processor import recent, traces
 from otel_effects_processor.batch import Batch, Heard, Rejection
 from otel_effects_processor.books import Books, Posting
 
 MAX_EVIDENCE = 2000
 KEPT_REFUSALS = 20
+_OPERATIONS_AT_ONCE = 512  # An SDK's whole batch, so that it takes one sync.
 
 _TOO_MUCH = Rejection(
     "overflow", "operation", f"an operation has more than the limit of {MAX_EVIDENCE} records"
@@ -51,7 +53,7 @@ def _pages_of_operations(heard: list[Heard]) -> Iterable[list[Heard]]:
     groups: dict[str, list[Heard]] = {}
     for entry in heard:
         groups.setdefault(entry.subject.id, []).append(entry)
-    for page in pages(list(groups.values())):
+    for page in pages(list(groups.values()), _OPERATIONS_AT_ONCE):
         yield [entry for group in page for entry in group]
 
 
@@ -61,7 +63,7 @@ def _post(posting: Posting, page: Sequence[Heard]) -> int:
     accounts = {name: _Account(observed) for name, observed in posting.open(kept).items()}
     overflow = 0
     for heard in page:
-        subject, evidence = heard
+        subject, evidence, _ = heard
         read, refusal = subject.tool_class is ToolClass.READ, is_refusal(evidence)
         news = False
         if not read:
@@ -71,8 +73,9 @@ def _post(posting: Posting, page: Sequence[Heard]) -> int:
                 account.note_overflow(evidence)
                 continue
             news = account.add(heard)
-        if read or refusal:  # These are not all kept, so only `effect_recent` knows a repeat.
-            news = (key := _key(heard)) in unseen
+        if read or isinstance(evidence, Attempt):
+            # Only `effect_recent` knows a repeat of what is not kept, or of an end that gave way.
+            news = (key := _key(heard)) in unseen and (news or read or refusal)
             unseen.discard(key)
         if news and not isinstance(evidence, Gap):
             posting.totals.add_activity(subject, evidence)
@@ -84,25 +87,23 @@ def _post(posting: Posting, page: Sequence[Heard]) -> int:
 
 
 def _key(heard: Heard) -> str:
-    return derived_id(heard.subject.id, heard.evidence.id, is_pending(heard.evidence))
+    """Neither id can hold a NUL."""
+    text = f"{heard.subject.id}\0{heard.evidence.id}\0{is_pending(heard.evidence)}"
+    return hashlib.blake2s(text.encode(), digest_size=16).hexdigest()
 
 
 def _remember(posting: Posting, page: Sequence[Heard]) -> set[str]:
     """Returns the keys of the attempts that had not been seen lately."""
-    expires_at = posting.now + traces.MEMORY
-    rows = {
-        _key(heard): (heard.evidence.span.trace, heard.subject.tool, expires_at)
-        for heard in page
-        if isinstance(heard.evidence, Attempt) and heard.evidence.span
-    }
-    unseen: set[str] = set()
-    for keys in pages(sorted(rows)):
-        inserted = posting.transaction.rows(
-            f"INSERT INTO effect_recent VALUES {', '.join(['(?, ?, ?, ?)'] * len(keys))} "
-            "ON CONFLICT DO NOTHING RETURNING id",
-            *(value for key in keys for value in (key, *rows[key])),
-        )
-        unseen.update(key for (key,) in inserted)
+    attempts: dict[str, tuple[str, str, Call | None]] = {}
+    for heard in page:
+        if isinstance(heard.evidence, Attempt) and heard.evidence.span:
+            other = attempts.get(key := _key(heard), ("", "", None))[2]
+            if other is None or (heard.call and heard.call.weight > other.weight):
+                attempts[key] = heard.evidence.span.trace, heard.subject.tool, heard.call
+    told = {h.subject.id for h in page if not isinstance(h.evidence, Attempt)}
+    recent.note_outcomes(posting.transaction, told, posting.now)
+    unseen = recent.remember(posting.transaction, attempts, posting.now)
+    traces.reopen(posting, {attempts[key][0] for key in unseen})
     return unseen
 
 
@@ -112,7 +113,7 @@ class _Account:
     def __init__(self, observed: Observed) -> None:
         self.observed = observed
         self._by_id: dict[str, Evidence] = {record.id: record for record in observed.heard}
-        self._size = sum(not is_refusal(record) for record in observed.heard)
+        self._size = len(observed.heard) - sum(map(is_refusal, observed.heard))
         self._best = min(map(_rank, observed.heard), default=None)
 
     def has_room_for(self, evidence: Evidence) -> bool:
@@ -121,24 +122,27 @@ class _Account:
 
     def note_overflow(self, lost: Evidence) -> None:
         gap = Gap(id="overflow", start=lost.end, end=lost.end, cause=_TOO_MUCH.message)
+        self._size += gap.id not in self._by_id
         self._by_id[gap.id] = prevailing(self._by_id.get(gap.id, gap), gap)
 
     def add(self, heard: Heard) -> bool:
         """Returns whether this is news, as opposed to another record of a finished fact."""
-        subject, evidence = heard
+        subject, evidence, _ = heard
         known = self._by_id.get(evidence.id)
         self._by_id[evidence.id] = evidence if known is None else prevailing(known, evidence)
         self._size += known is None and not is_refusal(evidence)
-        if self._best is None or _rank(evidence) < self._best:
-            self._best = _rank(evidence)
+        rank = _rank(evidence)
+        if self._best is None or rank < self._best:
+            self._best = rank
             if not (self.observed.recorded and self.observed.subject.tool):
                 self.observed.subject = subject
         return known is None or is_pending(known)
 
     def close(self, now: float) -> None:
         heard = merge(self._by_id.values())
-        forgotten = set([record.id for record in heard if is_refusal(record)][:-KEPT_REFUSALS])
-        heard = [record for record in heard if record.id not in forgotten]
+        if len(heard) > self._size + KEPT_REFUSALS:
+            forgotten = set([record.id for record in heard if is_refusal(record)][:-KEPT_REFUSALS])
+            heard = [record for record in heard if record.id not in forgotten]
         if heard != self.observed.heard:
             self.observed.heard, self.observed.updated_at = heard, now
 

@@ -9,14 +9,14 @@ from otel_effects.analysis.calls import Contracts, SeenCall
 from otel_effects.core.evidence import ToolClass, Transport, merge
 from otel_effects.core.identity import derived_id
 from otel_effects.store.errors import UnreadableRecord
-from otel_effects.store.sql import decode, encode, marks, upsert
+from otel_effects.store.sql import decode, encode, marks, pages, upsert
 from otel_effects.telemetry.contain import warn_once
 from otel_effects_processor.batch import Heard, Rejection
 from otel_effects_processor.books import Posting
 from otel_effects_processor.nesting import dispatches
+from otel_effects_processor.recent import MEMORY, replace_foreign
 
 MAX_CALLS = 5000
-MEMORY = 6 * 3600.0  # How long a repeated read, or a late layer of a call, is recognised.
 TOO_MANY_CALLS = Rejection(
     "overflow", "trace", f"a trace has more than the limit of {MAX_CALLS} other tool spans"
 )
@@ -55,6 +55,19 @@ def settle(posting: Posting, trace_ids: Collection[str]) -> None:
     _sort_out(posting, _open(posting, trace_ids), count=True)
 
 
+def reopen(posting: Posting, trace_ids: Collection[str]) -> None:
+    """Our own spans have come for these, and may stand for calls that were sorted out already."""
+    stored: list[tuple[str]] = []
+    for page in pages(list(trace_ids)):
+        sql = f"SELECT id FROM effect_traces WHERE id IN ({marks(page)})"
+        stored += posting.transaction.rows(sql, *page)
+    posting.transaction.lock("trace", [trace_id for (trace_id,) in stored])
+    posting.transaction.executemany(
+        "UPDATE effect_traces SET changed_at = COALESCE(changed_at, ?) WHERE id = ?",
+        [(posting.now, trace_id) for (trace_id,) in sorted(stored)],
+    )
+
+
 def _open(posting: Posting, trace_ids: Collection[str]) -> dict[str, _Trace]:
     posting.transaction.lock("trace", trace_ids)
     opened = {trace_id: _Trace() for trace_id in trace_ids}
@@ -78,6 +91,9 @@ def _sort_out(posting: Posting, opened: dict[str, _Trace], *, count: bool) -> No
     }
     _place(posting, opened, found)
     if count:
+        calls = (c for i, t in opened.items() for c in dispatches(t.calls.values(), own_tools[i]))
+        activity = map(posting.books.contracts.activity, calls)
+        replace_foreign(posting.transaction, opened, activity, posting.now - posting.books.grace)
         for trace_id, trace in opened.items():
             _count(posting, trace, found[trace_id])
     posting.transaction.executemany(
@@ -107,7 +123,7 @@ def _place(posting: Posting, opened: dict[str, _Trace], found: dict[str, list[He
     for trace_id, trace in opened.items():
         before, trace.placed = trace.placed, {}
         for heard in found[trace_id]:
-            subject, attempt = heard
+            subject, attempt, _ = heard
             if subject.tool_class is not ToolClass.READ and attempt.kind == "attempt":
                 trace.placed[attempt.id] = subject.id, attempt.transport
                 if before.get(attempt.id) != trace.placed[attempt.id]:
@@ -128,7 +144,7 @@ def _place(posting: Posting, opened: dict[str, _Trace], found: dict[str, list[He
 def _count(posting: Posting, trace: _Trace, found: list[Heard]) -> None:
     # A layer that came late takes the place of one that was counted, and is not counted again.
     replaced = trace.counted - {heard.evidence.id for heard in found}
-    for subject, attempt in found:
+    for subject, attempt, _ in found:
         if attempt.id in trace.counted:
             continue
         trace.counted.add(attempt.id)
