@@ -46,6 +46,17 @@ def test_a_commit_that_overstays_its_settle_is_reported_before_the_deadline(worl
     assert world.only.verdict == "duplicate_effect"
 
 
+def test_a_caller_that_has_lost_its_first_wording_needs_a_person(world, provider):
+    """Even a verified absence does not free the request to change. See docs/faults.md."""
+    charge = provider.tool()
+    lose(provider, charge, fault="drop")
+    world.wait(40)
+    assert world.only.verdict == "verified_not_applied"
+    assert refused(charge, "A1", 200).error == "request_changed"
+    world.wait(900)
+    assert (world.only.state, provider.effects) == ("needs_human", [])
+
+
 def test_probing_stops_at_the_deadline(world, provider):
     provider.lookup_down = True
     lose(provider, provider.tool())
