@@ -60,7 +60,7 @@ class Episode:
         return self
 
     def _begin(self):
-        order_of = self.oracle.orders.__getitem__
+        order_of = self.oracle.orders.get
         self._pipeline = Pipeline(self.scheduler, self.weather, self._books, order_of)
         self._tools = {k: tools.declare(k, self.provider, self.scheduler) for k in tools.KINDS}
         for slot in range(_REPLICAS):

@@ -39,9 +39,9 @@ def no_receipt(monkeypatch):
         if not record.pending:
             save(self, record, *rest)
 
-    def join_if_saved(self, operation_id, runs):
-        if self.get(operation_id):
-            join_runs(self, operation_id, runs)
+    def join_if_saved(self, record, runs):
+        if self.get(record.subject.id):
+            join_runs(self, record, runs)
 
     monkeypatch.setattr(Transaction, "save", save_if_ended)
     monkeypatch.setattr(Transaction, "join_runs", join_if_saved)

@@ -92,7 +92,8 @@ class Pipeline:
             buffer.spans.clear()
 
     def _send(self, span):
-        met = self._order_of(span.attributes[names.OPERATION_ID]).met
+        order = self._order_of(span.attributes[names.OPERATION_ID])
+        met = order.met if order else set()  # A broken product may never have saved it.
         if self._weather.brings(Fault.SPAN_LOST):
             met.add(Fault.SPAN_LOST)
             return

@@ -51,8 +51,8 @@ def test_it_fails_without_a_safeguard_and_passes_with_it(monkeypatch, mutate, od
 
 def test_a_failure_says_how_to_replay_it_and_another_process_sees_the_same(monkeypatch):
     with monkeypatch.context() as patch:
-        mutations.no_settle_check(patch)
-        failed = Episode(5, [Fault.FREEZE], operations=40).play()
+        mutations.no_retry_at_all(patch)
+        failed = Episode(5, [Fault.FREEZE], operations=60).play()
     message = report.failure(failed)
     assert message.startswith("Seed 5 ")
 
@@ -65,6 +65,6 @@ def test_a_failure_says_how_to_replay_it_and_another_process_sees_the_same(monke
         text=True,
         check=True,
     )
-    here = Episode(5, [Fault.FREEZE], operations=40).play()
+    here = Episode(5, [Fault.FREEZE], operations=60).play()
     story = report.story(here.provider.orders[failed.oracle.violations[0].order.name])
     assert replayed.stdout == f"{story}\n{report.Totals.of(here)}\n"
