@@ -8,7 +8,7 @@ WITH_LOWEST := tests/core tests/store tests/telemetry tests/cli/test_ops.py test
 	tests/instrumentation tests/surface/test_boundary.py tests/surface/test_mcp.py \
 	tests/processor/test_protocol.py tests/processor/test_access.py -k 'not openais'
 
-.PHONY: demo test shipping bench lint format dashboards lock
+.PHONY: demo test shipping bench simulate campaign lint format dashboards lock
 
 demo: $(READY)
 	$(BIN)/otel-effects demo
@@ -24,6 +24,12 @@ shipping: .venv-lowest/.ready
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks.bench $(ONLY)
+
+simulate: .venv/.ready-to-test
+	$(BIN)/python -m tests.simulation
+
+campaign: .venv-campaign/.ready
+	.venv-campaign/bin/python -m benchmarks.campaign
 
 lint: .venv/.ready-to-test
 	$(BIN)/ruff check .
@@ -45,6 +51,7 @@ lock:
 	$(LOCK) --group crewai --output-file locks/crewai.txt
 	$(LOCK) --extra processor --extra postgres --group bench --output-file locks/bench.txt
 	$(LOCK) --all-extras --group lowest --resolution lowest-direct --output-file locks/lowest.txt
+	$(LOCK) --group campaign --output-file locks/campaign.txt
 
 define install
 	$(PYTHON) -m venv $(@D)

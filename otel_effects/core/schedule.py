@@ -8,6 +8,7 @@ from otel_effects.core.history import History
 from otel_effects.core.verdict import Judgement, Reason, Verdict
 
 _SHORTEST_WAIT = 0.5
+_LAST_LOOKS = 3
 # Keeps float rounding from putting a probe a hair short of the moment that it waited for.
 _MARGIN = 0.001
 
@@ -24,21 +25,25 @@ def next_probe(history: History, judgement: Judgement) -> float | None:
     if not probes:
         return ended
     last, last_call, visible_at = probes[-1], _last_call(history), history.visible_at
-    if last.start >= last_call or history.pending:
+    if history.pending:
         return None
 
     answered = (
         bool(history.sightings) or not history.uncleared or judgement.reason is Reason.RECEIPT
     )
+    if last.start >= last_call:
+        # An answered operation pages nobody, so a failed last look would hide a late duplicate.
+        tries_left = sum(probe.start >= last_call for probe in probes) < _LAST_LOOKS
+        again = answered and last.matches is None and tries_left
+        return _back_off(last, since=last.start) if again else None
     if last.start < visible_at:
         # Even a found effect gets one more look once all has settled: a duplicate may be late.
         settled = visible_at + _MARGIN
         return settled if answered else min(_back_off(last, since=ended), settled)
     if not answered or last.matches is None:
         return min(_back_off(last, since=visible_at), last_call)
-    # A request that went astray once may also overstay its `settle`.
-    plain_success = history.uncleared and [a.transport for a in history.live] == [Transport.OK]
-    return None if plain_success else last_call
+    # A request may overstay its `settle`, and even an acknowledged one may be delivered again.
+    return last_call
 
 
 def next_outcome_check(history: History) -> float | None:

@@ -86,12 +86,9 @@ def probe_times(first, matches):
     return times
 
 
-def test_a_success_is_probed_at_once_and_again_when_settled():
-    assert probe_times(attempt(0, "ok"), 1) == pytest.approx([1, 31], abs=0.01)
-
-
-def test_a_request_that_went_astray_gets_a_last_look_before_the_deadline():
-    assert probe_times(attempt(0, "no_response"), 1) == pytest.approx([1, 31, 921], abs=0.01)
+@pytest.mark.parametrize("transport", ["ok", "no_response"])
+def test_a_found_effect_is_probed_at_once_when_settled_and_before_the_deadline(transport):
+    assert probe_times(attempt(0, transport), 1) == pytest.approx([1, 31, 921], abs=0.01)
 
 
 @pytest.mark.parametrize("deadline", [900, 365 * 86400])
@@ -100,6 +97,16 @@ def test_a_failing_probe_backs_off_and_stops_just_before_the_deadline(deadline):
     assert times == sorted(set(times))
     assert times[-1] == 31 + deadline - 10
     assert len(times) < 70
+
+
+def test_a_last_look_that_fails_is_tried_three_times():
+    evidence = [attempt(0, "ok"), probe(1, 1), probe(32, 1)]
+    for _ in range(3):
+        due = assess(evidence, 0).probe_at
+        assert 921 <= due < 931
+        assert assess([*evidence, probe(due, 1)], 0).probe_at is None
+        evidence.append(probe(due, None))
+    assert assess(evidence, 0).probe_at is None
 
 
 def test_a_webhook_does_not_stand_in_for_the_probe():
