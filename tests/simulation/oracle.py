@@ -85,6 +85,8 @@ class Oracle:
             self.counts[f"{group}, false success"] += 1
         elif flagged and ledger.verdict is Verdict.VERIFIED_NOT_APPLIED and _spent(order, ledger):
             self.counts[f"{group}, out of attempts"] += 1
+        elif flagged and ledger.verdict is Verdict.VERIFIED_NOT_APPLIED and _never_asked(ledger):
+            self.counts[f"{group}, asked for something else"] += 1
         else:
             found = f"{made} effects, and {ledger.verdict}, {ledger.reason}, {ledger.state}"
             self._fail(Invariant.COMPLETES, found, order)
@@ -136,6 +138,17 @@ def _is_true(verdict, order):
     if verdict is Verdict.DUPLICATE_EFFECT:
         return made > 1 or Fault.NO_EFFECT in order.met
     return verdict is not Verdict.UNSAFE_RETRY  # The guard made every dispatch.
+
+
+def _never_asked(ledger):
+    """From the verified absence to the deadline, the agent asked only for another request. The
+    guard must refuse that: it cannot know a new wording from a new amount."""
+    history = ledger.history
+    if not history.live:
+        return False
+    free_from = history.cleared_by(history.live[-1]).end
+    asked = {r.request_hash for r in history.refusals if free_from <= r.start < history.deadline}
+    return bool(asked) and history.live[-1].request_hash not in asked
 
 
 def _spent(order, ledger):

@@ -14,6 +14,7 @@ _ROWS = {
     "authoritative, done once": "- done once and verified, with no person",
     "authoritative, false success": "- flagged after a false success",
     "authoritative, out of attempts": "- flagged as out of attempts",
+    "authoritative, asked for something else": "- flagged: it was asked again only in other words",
     "inconclusive": "With a partial probe or none",
     "inconclusive, done once": "- done once, with no person",
     "inconclusive, flagged": "- handed to a person",
