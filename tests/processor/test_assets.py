@@ -9,4 +9,4 @@ def test_an_edited_file_is_replaced_only_by_force(tmp_path):
     assert rules.read_text() == "mine"
     assert cli("assets", "--force", tmp_path / "out").code == 0
     assert "groups:" in rules.read_text()
-    assert "Not a directory" in cli("assets", rules).complaint
+    assert "alerts.yaml: File exists" in cli("assets", rules).complaint
