@@ -1,7 +1,9 @@
 """Puts the parts together, and owns the process's one instance and its background threads."""
 
 import atexit
+import itertools
 import os
+import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -54,6 +56,8 @@ class Engine:
             with contained("reading the service name"):
                 self.service = self.emitter.service_name()
         self.ledger = Ledger(store, settings, clock, self.emitter)
+        # Counting up from a random id spares each read a system call.
+        self.read_ids = map("{:032x}".format, itertools.count(secrets.randbits(127)))
         self.prober = Prober(self.ledger)
         self.guard = Guard(self.ledger)
         self._wake = threading.Event()

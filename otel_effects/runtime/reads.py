@@ -18,7 +18,7 @@ from otel_effects.runtime.call import ACTIVE, Call, admit_read
 from otel_effects.runtime.chain import INVOCATION
 from otel_effects.runtime.engine import current_engine
 from otel_effects.runtime.operation import CURRENT, Operation
-from otel_effects.runtime.request import CURRENT_RUN, random_id
+from otel_effects.runtime.request import CURRENT_RUN
 from otel_effects.runtime.tool import Tool
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.attempt_span import AttemptSpan
@@ -27,7 +27,7 @@ from otel_effects.telemetry.emitter import TOOL_CALL
 from otel_effects.telemetry.encode import Attributes
 from otel_effects.telemetry.span_data import nanoseconds
 
-_LEAVING, _ENDING = contained("leaving a tool"), contained("ending a span")
+_ENDING = contained("ending a span")
 
 
 def stands_alone() -> bool:
@@ -73,9 +73,11 @@ class Read:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         active, operation, span = self._tokens
         context.detach(span)
-        with _LEAVING:
+        try:
             CURRENT.reset(operation)
             ACTIVE.reset(active)
+        except ValueError:
+            pass  # A closed coroutine may be finalised in another context.
         if error is not None:
             self._as_call().fail(error)
 
@@ -85,7 +87,7 @@ class Read:
         if not (self._done and self._span):
             return self._as_call().run(lambda _: result)
         with _ENDING:
-            self._span.end(nanoseconds(self._engine.clock()))
+            self._span.end()
         return result
 
     def _as_if_successful(self, request_hash: str) -> Attributes:
@@ -97,10 +99,10 @@ class Read:
             names.TOOL_CLASS: "read",
             names.TRANSPORT: "ok",
             names.RETRYABLE: True,
-            names.OPERATION_ID: random_id(),
+            names.OPERATION_ID: next(self._engine.read_ids),
             names.REQUEST_HASH: request_hash,
         }
-        if run := CURRENT_RUN.get():
+        if (run := CURRENT_RUN.get()) is not None:
             attributes[names.RUN_ID] = run.id
         elif (parent := trace.get_current_span(self._context).get_span_context()).is_valid:
             attributes[names.RUN_ID] = parent.trace_id.to_bytes(16).hex()

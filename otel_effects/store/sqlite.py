@@ -99,9 +99,11 @@ class SqliteStore(Store):
         version = stored_version(connection) if ours.fetchall() else 0
         if not version and not self._create:
             raise StoreError("it is not an otel-effects store")
+        if not version:  # A commit writes a page for each index that it touches.
+            connection.execute("PRAGMA page_size = 2048")
         self._enable_wal(connection)
         connection.execute("PRAGMA foreign_keys = ON")
-        connection.execute("PRAGMA cache_size = -32768")  # KiB.
+        connection.execute("PRAGMA cache_size = -16384")  # KiB.
         connection.execute("PRAGMA wal_autocheckpoint = 8192")  # Pages. Most are the same few.
         connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone is not durable.
         if version < max(MIGRATIONS):

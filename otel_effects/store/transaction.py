@@ -19,7 +19,7 @@ _SAVE = upsert(
     "started_at", "updated_at", "probe_at", "review_at", "prune_at", "unnoticed", "record",
     fixed=["started_at", "run_id", "tenant"],
 )  # fmt: skip
-_GET = "SELECT record FROM effect_operations WHERE id = ?"
+_GET = "SELECT record, writer FROM effect_operations WHERE id = ?"
 
 
 class Transaction(Session):
@@ -29,8 +29,11 @@ class Transaction(Session):
 
     def get(self, operation_id: str) -> Record | None:
         self.hold([operation_id])
-        row = self.execute(_GET, (operation_id,)).fetchone()
-        return decode(Record, operation_id, row[0]) if row else None
+        if (row := self.execute(_GET, (operation_id,)).fetchone()) is None:
+            return None
+        record = decode(Record, operation_id, row[0])
+        record.writer = row[1]  # `review_work_of` clears only the column.
+        return record
 
     def current(self, intent: str) -> Record | None:
         self.lock("intent", [intent])
@@ -138,8 +141,9 @@ class Transaction(Session):
         )  # fmt: skip
 
     def review_work_of(self, writer: str, since: float, now: float) -> None:
+        """With no writer, an operation stays due even if a refusal saves it before its review."""
         self.execute(
-            "UPDATE effect_operations SET review_at = ? "
+            "UPDATE effect_operations SET review_at = ?, writer = NULL "
             "WHERE unnoticed IN (0, 1) AND updated_at >= ? AND writer = ?",
             (now, since, writer),
         )

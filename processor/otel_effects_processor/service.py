@@ -145,10 +145,13 @@ def _http_config(options: Options, app: Callable[..., object]) -> uvicorn.Config
 def _bind(flag: str, address: Address) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        return socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=family, backlog=1024)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise BadUsage(f"cannot listen on {address} ({flag}): {cause}") from None
+    # asyncio does this only for sockets of its own. Without it, a body waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _bind_grpc(server: grpc.aio.Server, options: Options) -> int:

@@ -328,3 +328,18 @@ def test_a_hash_key_changes_hashes_and_ids(world, provider):
     with world.another_process(hash_key=b"secret") as other, using(other.engine):
         charge("A1")
     assert len({record.evidence[0].request_hash for record in world.records()}) == 2
+
+
+def test_a_refusal_does_not_cancel_the_recovery_of_a_dead_processs_spans(world, provider):
+    charge = provider.tool(probe=None, scope="service")
+    beat(world.engine.ledger, "shop")
+    charge("A1")
+    world.skip(31)
+    with world.another_process() as successor, using(successor.engine):
+        successor.engine.reconciler._recover()
+        refused(charge, "A1")
+        successor.reconcile()
+        assert [span.attributes["effect.transport"] for span in successor.spans()] == [
+            "blocked",
+            "ok",
+        ]
