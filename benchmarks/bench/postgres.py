@@ -70,7 +70,7 @@ def enforced_calls(engine):
 
 
 def measure(folder):
-    with Postgres() as server, ExitStack() as stack:
+    with Postgres(fsync=True) as server, ExitStack() as stack:
 
         def replicas(count):
             url = server.new_database()

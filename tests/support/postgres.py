@@ -23,7 +23,9 @@ def _programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, fsync=False):
+        """Only processes crash here. With `fsync`, recovery syncs every test's database."""
+        self._fsync = fsync
         self._programs = _programs()
         self._port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="otel-effects-pg-"))
@@ -42,6 +44,7 @@ class Postgres:
 
     def start(self):
         settings = f"-h 127.0.0.1 -p {self._port} -k '' -c max_connections=200"
+        settings += f" -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", settings)
 
     def crash(self):
