@@ -63,7 +63,7 @@ lock:
 	$(LOCK) --all-extras --group dev --group frameworks --group jobs --group providers --output-file locks/test.txt
 	$(LOCK) --extra demo --extra processor --constraint locks/test.txt --output-file locks/demo.txt
 	$(LOCK) --group crewai --output-file locks/crewai.txt
-	$(LOCK) --extra processor --extra postgres --group bench --output-file locks/bench.txt
+	$(LOCK) --extra processor --extra postgres --extra proxy --group bench --output-file locks/bench.txt
 	$(LOCK) --all-extras --group lowest --resolution lowest-direct --output-file locks/lowest.txt
 	$(LOCK) --group campaign --output-file locks/campaign.txt
 

@@ -41,7 +41,23 @@ class Config(ConfigFile, frozen=True):
             instead={name: t.instead for name, t in tools if "instead" in t.model_fields_set},
             mandates={role: Mandate(m.verbs, m.resources) for role, m in self.mandates.items()},
             retired=self.retired,
+            hidden=frozenset(self.hide),
         )
+
+    def check_tools(self) -> None:
+        """Raises `ConfigError`. A wrong contract must fail now, and not at its first call."""
+        contracts = self.contracts
+        for name, entry in self.tools.items():
+            probing = entry.probing_tool
+            if probing and not (probing in contracts and contracts[probing].reads):
+                problem = f"a probe must change nothing, so declare `{probing}: {{class: read}}`"
+                raise self.error(f"tools.{name}.probe.tool: {problem}")
+            known = entry.narrows.paths if entry.narrows else None
+            for option, argument in (
+                () if known is None else contracts[name].unknown_arguments(known)
+            ):
+                problem = f"the verb has no argument {argument}; list it under narrows.required"
+                raise self.error(f"tools.{name}.{option}: {problem}")
 
     def whole_contract(self, name: str) -> Contract:
         """The tool's contract, with the code that it names imported. Raises `ConfigError`."""
@@ -67,7 +83,7 @@ def read_config(path: Path) -> Config:
     except ContractError as error:
         raise ConfigError(f"{path}: {error}") from None
     config._path = path  # type: ignore[misc]  # A frozen model can set private attributes.
-    _ = config.contracts  # A wrong contract must fail now, and not at the tool's first call.
+    config.check_tools()
     return config
 
 

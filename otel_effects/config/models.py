@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, cast
 
 from pydantic import (
     BaseModel,
@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from otel_effects.config.imports import check_reference, import_reference
+from otel_effects.config.proxy import Narrowing, ProxySection
 from otel_effects.contracts.contract import OPTIONS, Contract, Mode, check_confirm, declare
 from otel_effects.contracts.durations import positive_seconds
 from otel_effects.contracts.errors import ContractError
@@ -35,6 +36,9 @@ from otel_effects.core.patterns.rules import MAX_THRESHOLD, Sensitivity, Thresho
 from otel_effects.policy.limits import Paging, Rate
 from otel_effects.policy.mandates import Principal
 
+if TYPE_CHECKING:
+    from otel_effects.providers.base import ReadyContract
+
 _Entry = TypeVar("_Entry")
 
 
@@ -45,7 +49,7 @@ def _by_name(section: object) -> dict[str, object]:
 
 
 _ByName = Annotated[dict[str, _Entry], BeforeValidator(_by_name)]
-_Successors = Annotated[Names, BeforeValidator(lambda names: names or ())]
+_MaybeNames = Annotated[Names, BeforeValidator(lambda names: names or ())]
 
 
 def _build(make: Callable[..., _Entry], entry: object, **fixed: object) -> _Entry:
@@ -77,7 +81,9 @@ def _probe(given: object, info: ValidationInfo) -> object:
     if not isinstance(given, dict):
         best_case = Probe(_not_imported, authority="authoritative")
         return given if isinstance(given, Probe) else _code(given, info, best_case)
-    check_keys(given, inspect.signature(Probe).parameters)
+    if "fn" not in given and given.keys() & {"match", "arguments", "items"}:
+        raise ContractError("tool: required; name the read that lists the effects")
+    check_keys(given, [*inspect.signature(Probe).parameters, "tool"])
     if "fn" not in given:
         raise ContractError("fn: required; name the probe's function as module:name")
     return _build(Probe, given | {"fn": _code(given["fn"], info)})
@@ -136,17 +142,34 @@ def _expand_http(options: dict[str, Any]) -> dict[str, Any]:
 
     if "probe" in options:
         raise ContractError("probe: the http block is the probe; remove either probe or http")
+    block = options.pop("http")
+    http = _lookup("http", HttpContract, block, options)
+    return {"class": http.tool_class} | _with_lookup(options, http)
+
+
+def _expand_tool_probe(options: dict[str, Any]) -> dict[str, Any]:
+    """`options` with those that a probe with a `tool` stands for."""
+    from otel_effects.providers.tool_lookup import ToolLookupContract
+
+    return _with_lookup(options, _lookup("probe", ToolLookupContract, options["probe"], options))
+
+
+def _lookup(key: str, kind: type["ReadyContract"], block: object, options: dict[str, Any]) -> Any:
     try:
         # These belong to the tool, and are checked later with its other options.
         shared = "keep", "key_argument", "key_window", "on_repeat", "result"
         own = {name: options.get(name) for name in shared}
+        own |= {"ref": options["ref"]} if options.get("ref") else {}
         if isinstance(picker := own["result"], str) and ":" in picker:
             own["result"] = lambda entry: cast(Any, import_reference(picker))(entry)
-        http = _build(HttpContract, options.pop("http"), **own)
+        return _build(kind, block, **own)
     except ValueError as error:
-        raise error_at("http", error) from None
-    defaults = {"class": http.tool_class} | {k: http.options.get(k) for k in ("ref", "recover")}
-    return defaults | options | {k: http.options[k] for k in ("probe", "keep")}
+        raise error_at(key, error) from None
+
+
+def _with_lookup(options: dict[str, Any], lookup: "ReadyContract") -> dict[str, Any]:
+    defaults = {name: lookup.options.get(name) for name in ("ref", "recover")}
+    return defaults | options | {name: lookup.options[name] for name in ("probe", "keep")}
 
 
 def _rates(given: object) -> tuple[Rate, ...]:
@@ -159,6 +182,7 @@ class ToolEntry(BaseModel, frozen=True, extra="allow"):
     rate: Annotated[tuple[Rate, ...], PlainValidator(_rates)] = ()
     paging: Annotated[Paging | None, PlainValidator(partial(_build, Paging))] = None
     instead: StrictStr = ""
+    narrows: Narrowing | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -168,7 +192,15 @@ class ToolEntry(BaseModel, frozen=True, extra="allow"):
         options = check_keys(given, [*OPTIONS, *cls.model_fields, "http"], "option")
         if options.get("mode", Mode.OBSERVE) is None:
             raise ContractError(f"mode: has no value; choose from {', '.join(Mode)}")
-        return _expand_http(options) if "http" in options else options
+        if "http" in options:
+            return _expand_http(options)
+        is_tool = isinstance(options.get("probe"), dict) and "tool" in options["probe"]
+        return _expand_tool_probe(options) if is_tool else options
+
+    @property
+    def probing_tool(self) -> str | None:
+        probe = (self.model_extra or {}).get("probe")
+        return probe._tool if isinstance(probe, Probe) else None
 
     def contract(self, name: str, *, import_code: bool) -> tuple[Contract, str | None]:
         """The contract, and a warning about its `confirm` if one is due.
@@ -217,6 +249,16 @@ def _principal(given: object) -> Principal | tuple[str, str]:
     )
 
 
+def _principals(section: object) -> dict[str, Principal]:
+    principals = {}
+    for name, entry in _by_name(section).items():
+        try:
+            principals[name] = _build(Principal, entry or {}, id=name)
+        except ValueError as error:
+            raise error_at(name, error) from None
+    return principals
+
+
 def _count(least: int) -> PlainValidator:
     def check(value: object) -> float:
         if value == "off" or value is False:
@@ -260,8 +302,13 @@ class ConfigFile(Section, frozen=True):
     host_runs: StrictBool = False
     patterns: Annotated[Sensitivity, PlainValidator(_patterns)] = Sensitivity()
     principal: Annotated[Principal | tuple[str, str], PlainValidator(_principal)] | None = None
+    principals: Annotated[dict[str, Principal], PlainValidator(_principals)] = Field(
+        default_factory=dict
+    )
     mandates: _ByName[MandateEntry] = Field(default_factory=dict)
-    retired: _ByName[_Successors] = Field(default_factory=dict)
+    retired: _ByName[_MaybeNames] = Field(default_factory=dict)
+    hide: _MaybeNames = ()
+    proxy: Annotated[ProxySection, BeforeValidator(lambda given: given or {})] = ProxySection()
 
     @model_validator(mode="after")
     def _check_mandates(self) -> Self:
@@ -272,7 +319,11 @@ class ConfigFile(Section, frozen=True):
             )
         if mandates and principal is None:
             raise ContractError("principal: required with mandates, as in {context: principal}")
-        if mandates and isinstance(principal, Principal) and principal.role not in [*mandates]:
-            hint = suggestion(principal.role, mandates)
-            raise ContractError(f"principal.role: must name a mandate; {hint}")
+        if self.principals and not isinstance(principal, tuple):
+            raise ContractError("principal: must say where a caller's id is, as in {context: user}")
+        named = {f"principals.{name}": each for name, each in self.principals.items()}
+        for key, each in {"principal": principal, **named}.items():
+            if mandates and isinstance(each, Principal) and each.role not in [*mandates]:
+                hint = suggestion(each.role, mandates)
+                raise ContractError(f"{key}.role: must name a mandate; {hint}")
         return self

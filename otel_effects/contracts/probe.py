@@ -51,7 +51,7 @@ class Probe:
         timeout: After this long the probe counts as failed.
     """
 
-    __slots__ = ("_doubts_rejections", "authority", "fn", "lag", "timeout")
+    __slots__ = ("_doubts_rejections", "_tool", "authority", "fn", "lag", "timeout")
 
     def __init__(
         self,
@@ -69,6 +69,8 @@ class Probe:
         # Set by a ready contract whose provider can still complete a request that it turned down.
         # The guard then probes before it lets a retry follow a rejection.
         self._doubts_rejections = False
+        # Set if the probe is another tool, which it calls in a session of the operation's caller.
+        self._tool: str | None = None
         self.authority = Authority(authority.lower())
         try:
             self.lag, self.timeout = seconds(lag), seconds(timeout)

@@ -47,6 +47,7 @@ class Template:
                 )
         self._parts = [(literal, name) for literal, name, _, _ in parsed]
         self.names = [name for _, name in self._parts if name]
+        self.is_one_placeholder = [literal for literal, _ in self._parts] == [""]
 
     def fill(self, source: "Operation | Placeholders", escape: Callable[[str], str] = str) -> str:
         """Raises `Inconclusive` if a placeholder has no value."""

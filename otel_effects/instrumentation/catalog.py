@@ -40,13 +40,13 @@ class Catalog:
     policy: Policy = field(default_factory=Policy)
     tenant_source: Source | None = None
     principal_source: Source | Principal | None = None
+    principals: Mapping[str, Principal] = field(default_factory=dict)  # By id.
     # These two import the user's code, and raise `ContractError`.
     whole_contract: Callable[[str], Contract] = undeclared
     import_function: Callable[[str], Any] = str
 
     def __post_init__(self) -> None:
-        policy = self.policy
-        self._has_policy = bool(policy.mandates or policy.limits or policy.retired)
+        self._has_policy = not self.policy.is_empty
         self.enforces = self._has_policy or any(c.enforced for c in self.contracts.values())
         self.identifies_callers = bool(
             self._has_policy or self.tenant_source or self.principal_source
@@ -105,7 +105,7 @@ class Catalog:
         with contained("reading the principal"):
             found = self._read("principal", call, *source)
             if isinstance(found, str):
-                return Principal(found, role=found)
+                return self.principals.get(found) or Principal(found, role=found)
             if found is None or isinstance(found, Principal):
                 return found
             return Principal(**found)  # type: ignore[arg-type]
@@ -117,7 +117,7 @@ class Catalog:
         `around` is the nearest adapter's layer that encloses `layer` in this process.
         """
         policy, call = self.policy, layer.call
-        if not (policy.mandates or call.name in policy.limits or call.name in policy.retired):
+        if not policy.applies_to(call.name):
             return None
         principal = self.principal(call)
         gate = Gate(policy=policy, principal=principal, verb=call.name, schema=call.schema or {})

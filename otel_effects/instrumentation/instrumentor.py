@@ -24,7 +24,7 @@ from otel_effects.telemetry.diagnostics import warn
 from otel_effects.telemetry.span_processor import VerdictSpanProcessor
 
 _BAD_CONFIG = 2
-_ALWAYS_ENFORCED = "mandates", "retired", "rate", "paging"
+_ALWAYS_ENFORCED = "mandates", "retired", "rate", "paging", "hide"
 
 
 class EffectsInstrumentor(BaseInstrumentor):
@@ -103,6 +103,7 @@ def catalog_of(config: Config) -> catalog.Catalog:
         policy=config.policy,
         tenant_source=config.tenant,
         principal_source=config.principal,
+        principals=config.principals,
         whole_contract=config.whole_contract,
         import_function=import_reference,
     )

@@ -50,6 +50,15 @@ class Policy:
     retired: dict[str, tuple[str, ...]] = field(default_factory=dict)
     instead: dict[str, str] = field(default_factory=dict)
     verbs: Collection[str] | None = None  # None if only the framework knows the tools.
+    hidden: Collection[str] = ()  # Tools that nobody may call.
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.mandates or self.limits or self.retired or self.hidden)
+
+    def applies_to(self, verb: str) -> bool:
+        """Whether a call of this verb must pass the gate."""
+        return bool(self.mandates) or verb in self.limits or not self.allows(None, verb)
 
     def mandate_of(self, principal: Principal | None) -> Mandate | None:
         """None if the policy has no mandates. An unknown role gets an empty mandate."""
@@ -59,7 +68,9 @@ class Policy:
 
     def allows(self, principal: Principal | None, verb: str) -> bool:
         mandate = self.mandate_of(principal)
-        exists = verb not in self.retired and (self.verbs is None or verb in self.verbs)
+        if verb in self.retired or verb in self.hidden:
+            return False
+        exists = self.verbs is None or verb in self.verbs
         return exists and (mandate is None or verb in mandate.verbs)
 
     def permitted(self, principal: Principal | None) -> list[str]:

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote_plus, urlencode, urljoin, urlsplit
 from otel_effects.contracts.errors import ContractError, Inconclusive
 from otel_effects.contracts.matcher import Matcher
 from otel_effects.contracts.template import Placeholders, Template
-from otel_effects.providers.paging import Page, Position
+from otel_effects.providers.paging import PAGE_SIZE, Page, Position
 
 if TYPE_CHECKING:
     from email.message import Message
@@ -30,10 +30,7 @@ _PAGING_HEADER = re.compile(
     r"(?:x-)?(?:pagination-|wp-|ms-)?"
     r"(total(?:-?count|-?pages)?|page-?count|has-?more|next-?(?:page|cursor|token)|continuation)"
 )
-_PAGE_SIZE = re.compile(
-    r"[?&](?:limit|per_?page|page_?(?:size|len)|max_?results|\$top)=([0-9]{1,9})(?:&|$)",
-    re.IGNORECASE,
-)
+_PAGE_SIZE = re.compile(rf"[?&]{PAGE_SIZE}=([0-9]{{1,9}})(?:&|$)")
 
 
 class _Declined(Inconclusive):

@@ -1,7 +1,8 @@
 """Finds an operation's effects in a JSON list, whatever fetches its pages."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
 from otel_effects.contracts.errors import ContractError, Inconclusive
 from otel_effects.contracts.matcher import Matcher
@@ -9,6 +10,7 @@ from otel_effects.contracts.paths import check_path, dig
 from otel_effects.contracts.probe import Status
 from otel_effects.contracts.template import Placeholders, as_text
 from otel_effects.contracts.validation import check_keys, error_at, validate
+from otel_effects.core.identity import derived_id
 from otel_effects.providers.paging import Fetch, FullPage, Pages, required
 
 GivenMatcher = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -30,6 +32,7 @@ class Listing:
     """The settings `items`, `match`, `id_field`, `status`, `pages` and `authority`.
 
     Attributes:
+        id_field: None if entries have no id.
         by_operation: Whether `match` looks for the operation's own id or key.
         templates: All that the settings fill in.
     """
@@ -39,7 +42,7 @@ class Listing:
         *,
         items: str,
         match: GivenMatcher,
-        id_field: str,
+        id_field: str | Literal[False],
         status: Mapping[str, GivenMatcher] | None,
         pages: Mapping[str, Any] | None,
         authority: str,
@@ -48,7 +51,8 @@ class Listing:
         if not match:
             raise ContractError(_MATCHES_ANY_OPERATION)
         self.match = matcher_of("match", match)
-        self._items, self._id_field = _json_path("items", items), _json_path("id_field", id_field)
+        self._items = _json_path("items", items)
+        self.id_field = None if id_field is False else _json_path("id_field", id_field)
         self._statuses = _status_matchers({} if status is None else status)
         self._proves_absence = str(authority).lower() == "authoritative"
         try:
@@ -93,12 +97,13 @@ class Listing:
         """Add the operation's entries to `found`, and return the ids on each page."""
         pages: list[set[str]] = []
         seen: set[str] = set()
+        matched = count(1)
         for entries in self._pages.read(fetch, self._items):
             for entry in entries:
                 if self.match.holds_for_entry(entry, values, "match"):
-                    ref = self._ref(entry)
+                    ref = self._ref(entry, values, next(matched))
                     found[ref] = Entry(ref, self._status(entry, values), entry)
-            ids = {as_text(dig(entry, self._id_field)) or repr(entry) for entry in entries}
+            ids = {self._id(entry) or repr(entry) for entry in entries}
             if ids and ids in pages:
                 raise Inconclusive("the lookup gave one page twice; see pages")
             pages.append(ids)
@@ -107,8 +112,19 @@ class Listing:
             raise Inconclusive("the list shifted while it was read: an entry is on two pages")
         return pages
 
-    def _ref(self, entry: object) -> str:
-        if not (ref := as_text(required(entry, self._id_field, "id_field"))):
+    def _id(self, entry: object) -> str | None:
+        return None if self.id_field is None else as_text(dig(entry, self.id_field))
+
+    def _ref(self, entry: object, values: Placeholders, number: int) -> str:
+        """An entry with no id is named by what it has matched, and by its place among the matches.
+
+        So it keeps its ref when its content changes, and a second match counts as a second effect.
+        """
+        if self.id_field is None:
+            sought = [template.fill(values) for template in self.match.templates]
+            return f"match-{derived_id(*sought)[:12]}-{number}"
+        required(entry, self.id_field, "id_field")
+        if not (ref := self._id(entry)):
             raise Inconclusive("id_field: an entry's id is neither text nor an integer")
         return ref
 

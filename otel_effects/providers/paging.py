@@ -13,6 +13,8 @@ from otel_effects.contracts.template import as_text
 from otel_effects.contracts.validation import Section
 
 MAX_PAGES = 200
+# The names of the parameter or argument that sets the size of a page.
+PAGE_SIZE = r"(?i:limit|per_?page|page_?(?:size|len)|max_?results|\$top)"
 # The names that APIs commonly give to their paging fields, in lower case and without separators.
 _MORE = re.compile(r"next.*|(has|is)?(more|next|truncated).*")
 # These may also point backwards, or at the page itself.

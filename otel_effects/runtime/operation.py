@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
+from otel_effects.runtime.reconcile.sessions import ProbeSession
 from otel_effects.store.record import Record
 
 
@@ -22,6 +23,7 @@ class Operation:
     # Inside the tool: the number of the attempt that is running, and whether its receipt is saved.
     _attempt_number: int | None = None
     _in_ledger = False
+    _session: ProbeSession | None = None  # Inside a probe that is another tool.
 
     def __init__(
         self,

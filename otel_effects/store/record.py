@@ -37,6 +37,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     turn: str | None = None  # The last turn that has met the operation, under `next_turn`.
     turn_is_open: bool = False  # That turn's block has not reported its end.
     caller: str | None = None  # A salted digest of the principal and the credentials, if any.
+    principal: str | None = None  # The last dispatch's, if a probe must call a tool in its name.
     repeats_after: float = 0.0  # The duration in `repeats`, for which the record must be kept.
     format: int = 1  # The store's format when the operation began.
     identity: str | None = None  # The intent without its run, if the tool has a probe.

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import product
 from types import UnionType
 from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
 
@@ -12,12 +11,12 @@ from pydantic_core import to_jsonable_python
 from otel_effects.contracts.errors import ContractError
 from otel_effects.contracts.registry import MARK, Tool
 from otel_effects.core.evidence import ToolClass
+from otel_effects.policy.definitions import append_description, bind_resources
 from otel_effects.policy.limits import Limits
-from otel_effects.policy.resources import listed_values, names_in, objects_in, same_name
+from otel_effects.policy.resources import names_in
 from otel_effects.surface.parameters import Parameters, type_hints
 
 META = "otel-effects/verb"
-_MAX_LISTED = 20
 _Item = TypeVar("_Item")
 
 _ON_REPEATING = {
@@ -77,12 +76,10 @@ class Verb:
         """The MCP tool definition. `bound` maps each resource to the principal's allowed values."""
         contract, limits = self.contract, self.limits
         schema: dict[str, Any] = to_jsonable_python(self.parameters.schema)  # A deep copy.
-        for holder, (resource, allowed) in product(objects_in(schema), bound.items()):
-            for name in holder["properties"]:
-                if same_name(name, resource):
-                    _restrict(holder, name, allowed)
+        bind_resources(schema, bound)
         if limits.paging:
-            _append(schema["properties"][limits.paging.cursor_argument], "The last next_cursor.")
+            cursor = schema["properties"][limits.paging.cursor_argument]
+            append_description(cursor, "The last next_cursor.")
         if stated := str(limits):
             schema["description"] = stated
         reads = contract.tool_class is ToolClass.READ
@@ -115,20 +112,3 @@ def _is_a_list(hint: Any) -> bool:
     if kind is tuple:
         return ... in parts
     return kind in (Page, list, set, frozenset, Sequence, Collection, Iterable, Iterator)
-
-
-def _restrict(holder: dict[str, Any], name: str, allowed: object) -> None:
-    schema, texts = holder["properties"][name], sorted(map(str, listed_values(allowed) or ()))
-    if str(schema.get("default")) not in texts and name not in holder.setdefault("required", []):
-        schema.pop("default", None)  # The gate would refuse the default.
-        holder["required"].append(name)
-    if not texts or len(texts) > _MAX_LISTED:
-        _append(schema, "Only one of your own.")
-        return
-    _append(schema, f"Only {' or '.join(texts)}.")
-    if schema.get("type") == "string":
-        schema["enum"] = [text for text in texts if text in schema.get("enum", texts)]
-
-
-def _append(schema: dict[str, Any], sentence: str) -> None:
-    schema["description"] = f"{schema.get('description', '')} {sentence}".strip()

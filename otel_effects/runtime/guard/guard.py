@@ -254,6 +254,8 @@ class Guard:
         record.lease = max(record.lease if history.pending else 0, self._ledger.settings.lease)
         record.call_id, record.received, record.told = request.call_id, False, False
         record.repeats_after = contract.repeats if isinstance(contract.repeats, float) else 0.0
+        if contract.probe and contract.probe._tool:
+            record.principal = request.principal
         record.caller = digest_for_receipt(
             request.caller, record, history, self._ledger.settings.hash_key
         )

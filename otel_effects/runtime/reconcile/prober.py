@@ -35,6 +35,7 @@ from otel_effects.runtime.reconcile.readings import (
     outcome_in,
     reading_of,
 )
+from otel_effects.runtime.reconcile.sessions import Owner, ProbeSession, ProbeSessions
 from otel_effects.runtime.workers import resolve, spawn
 from otel_effects.store.record import Record
 from otel_effects.telemetry.diagnostics import warn
@@ -54,12 +55,16 @@ class Check(Enum):
     DONE = auto()
     CLAIMED = auto()  # Another worker is probing the operation.
     NO_TOOL = auto()  # No tool in this process is known to be the operation's.
+    NO_SESSION = auto()  # The probe is another tool, and the operation's caller is not here.
 
 
 class Prober:
     def __init__(self, ledger: Ledger, capacity: Capacity) -> None:
         self._ledger = ledger
         self.capacity = capacity
+        self.sessions = ProbeSessions(on_offer=self._stop_waiting)
+        # The operations whose probe is due and waits for a session, and whose session that is.
+        self.waiting: dict[str, Owner] = {}
         # A factory can declare several tools of one name, each with a probe of its own account.
         self._owners: OrderedDict[str, Tool] = OrderedDict()
 
@@ -85,6 +90,11 @@ class Prober:
         An effect that `tool` finds is then still the operation's, but an absence proves nothing.
         """
         return tool.may_be_per_account and not self.owns(operation_id)
+
+    def _stop_waiting(self, owner: Owner) -> None:
+        for operation_id, awaited in self.waiting.copy().items():
+            if awaited == owner:
+                self.waiting.pop(operation_id, None)
 
     def recover(self, record: Record, ref: str, tool: Tool) -> tuple[object] | None:
         """The result that the tool's `recover` rebuilds, in a tuple. None if that fails."""
@@ -135,6 +145,12 @@ class Prober:
             if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
                 return Check.DONE
             so_far = transaction.assess(record)
+            # Noted before the look for a session, so that an offer made meanwhile is not missed.
+            self.waiting[operation_id] = Owner(record.tenant, record.principal)
+            session = self._session_of(record, tool)
+            if session is None and _probing_tool(tool):
+                return Check.NO_SESSION
+            self.waiting.pop(operation_id, None)
             probing = _is_due(so_far.awaited_probe_at, transaction.now) or (
                 eager and _may_probe_early(operation_id, so_far, tool, transaction.now)
             )
@@ -148,6 +164,7 @@ class Prober:
             self.note_skipped_probe(transaction, record)
 
         operation = self._operation(record, so_far.history, tool)
+        operation._session = session  # Its caller's request may have ended since.
         if probing:
             self._probe(tool, operation)
         else:
@@ -164,12 +181,18 @@ class Prober:
         return None
 
     def _operation(self, record: Record, history: History, tool: Tool) -> Operation:
-        return Operation(
+        operation = Operation(
             record,
             (history.live or history.attempts)[0].request_hash,
             next_key(record.subject.id, history),
             partial(tool.hash_of, secret=self._ledger.settings.hash_key),
         )
+        operation._session = self._session_of(record, tool)
+        return operation
+
+    def _session_of(self, record: Record, tool: Tool) -> ProbeSession | None:
+        name = _probing_tool(tool)
+        return self.sessions.find(Owner(record.tenant, record.principal), name) if name else None
 
     def _probe(self, tool: Tool, operation: Operation) -> None:
         probe, operation_id = tool.contract.probe, operation._id
@@ -259,6 +282,10 @@ class Prober:
             )
             warn(f"the {role} of {name} failed: {cause}", error=error)
         return answer
+
+
+def _probing_tool(tool: Tool) -> str | None:
+    return tool.contract.probe._tool if tool.contract.probe else None
 
 
 def _last_span(record: Record) -> SpanId | None:

@@ -80,6 +80,7 @@ class Reconciler:
         if self._ledger.clock() >= self._prune_at:
             # A tool may have been declared since, or a row repaired.
             self._without_tool, self._damaged = set(), set()
+            self._prober.waiting.clear()
             with self._ledger.transaction() as transaction:
                 if transaction.sql.prune(transaction.now, _PRUNE_PAGE) < _PRUNE_PAGE:
                     self._prune_at = transaction.now + _HOUSEKEEPING_INTERVAL
@@ -194,7 +195,7 @@ class Reconciler:
         return self._due_among([row for row in rows if row[1] not in passed_over])
 
     def _passed_over(self) -> set[str]:
-        return {*self._without_tool, *self._working, *self._damaged}
+        return {*self._without_tool, *self._prober.waiting.copy(), *self._working, *self._damaged}
 
     def _start_check(self, tool: str, operation_id: str) -> None:
         begin = partial(spawn, partial(self._check, operation_id))
