@@ -29,7 +29,7 @@ from otel_effects.runtime.guard.results import ResultForm, form_of, return_annot
 from otel_effects.runtime.hosts import host_run
 from otel_effects.runtime.names import as_name
 from otel_effects.runtime.operation import Operation
-from otel_effects.runtime.propagation import RemoteCall
+from otel_effects.runtime.propagation import RemoteCall, RunOrigin
 from otel_effects.runtime.turns import Turn
 from otel_effects.runtime.workers import off_loop
 from otel_effects.store.record import Record
@@ -248,12 +248,15 @@ class Interceptor(Layer):
     def _identify_caller(self, around: "Interceptor | None", remote: RemoteCall | None) -> None:
         call, config = self.call, self._catalog
         current_run()  # This puts a generator's run in the context, which the body's thread copies.
-        if conversation := call.conversation_id or (remote and remote.run_id):
-            self.conversation_id = as_name(conversation)
-            self.run_is_hosts = bool(remote and remote.run_is_hosts and not call.conversation_id)
+        named = call.conversation_id, RunOrigin.NAMED
+        runs = named, remote.run if remote else named
+        conversation, origin = next((run for run in runs if run[0]), call._default_run)
+        if conversation or origin is RunOrigin.IMPLICIT:
+            self.conversation_id = as_name(conversation) if conversation else None
+            self.run_origin = origin
         elif self.conversation_id is None and (host := host_run()):
             # Celery's task is known only on its own thread, and the body may run on another.
-            self.conversation_id, self.run_is_hosts = host.id, True
+            self.conversation_id, self.run_origin = host.id, RunOrigin.HOST
         if call.agent_tools:
             inherited = self.agent_tools
             self.agent_tools = {*inherited, *call.agent_tools} if inherited else call.agent_tools
@@ -292,7 +295,7 @@ class Interceptor(Layer):
         """
         engine, self.guarded = current_engine(), False
         subject = Subject(
-            id=remote.operation_id, service=engine.service, tool=self.name, run_id=remote.run_id
+            id=remote.operation_id, service=engine.service, tool=self.name, run_id=remote.run[0]
         )
         if self._host is not None:
             mark_as_part(self._host, subject, remote.request_hash, remote.attempt)

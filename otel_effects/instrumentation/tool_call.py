@@ -11,7 +11,7 @@ from otel_effects.policy.gate import Gate
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.execution.layer import Failure
 from otel_effects.runtime.guard.results import ResultForm
-from otel_effects.runtime.propagation import RemoteCall
+from otel_effects.runtime.propagation import RemoteCall, RunOrigin
 from otel_effects.runtime.turns import Turn
 from otel_effects.telemetry.encode import Attributes
 
@@ -72,6 +72,7 @@ class ToolCall:
     # Marks a result that passes for a success, so that the client knows that the call has failed.
     _mark_failed: Callable[[Any], Any] | None = None
     _remote: RemoteCall | None = None  # What the client has put in the request's `_meta`.
+    _default_run: tuple[str | None, RunOrigin] = None, RunOrigin.NAMED  # If nothing names one.
     # A surface brings its own declarations, and answers every exception with a refusal.
     _tool: Tool | None = None
     _gate: Gate | None = None

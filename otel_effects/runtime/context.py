@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
 from otel_effects.runtime.operation import Operation
+from otel_effects.runtime.propagation import RunOrigin
 from otel_effects.runtime.turns import Turn
 from otel_effects.telemetry.encode import Attributes
 
@@ -24,7 +25,7 @@ class CallContext:
 
     outer: "CallContext | None" = None
     conversation_id: str | None = None
-    run_is_hosts = False  # `conversation_id` is a task's or a workflow's, by `host_runs`.
+    run_origin = RunOrigin.NAMED  # Of `conversation_id`.
     read_turn: Callable[[], Turn | None] | None = None  # Slow, and few contracts need the turn.
     agent_tools: Collection[str] = ()
     tenant: str | None = None  # From the config's `tenant`, or a principal that a gate has checked.
@@ -38,7 +39,7 @@ class CallContext:
         self.tenant, self.lacks_tenant = outer.tenant, outer.lacks_tenant
         self.confined, self.principal = outer.confined, outer.principal
         self.attributes, self.read_turn = outer.attributes, outer.read_turn
-        self.run_is_hosts = outer.run_is_hosts
+        self.run_origin = outer.run_origin
 
     def chain(self) -> Iterator["CallContext"]:
         """This context and the ones around it, innermost first."""

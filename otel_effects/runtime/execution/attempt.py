@@ -40,7 +40,7 @@ from otel_effects.runtime.guard.request import Request
 from otel_effects.runtime.guard.results import ResultForm, to_stored
 from otel_effects.runtime.loops import current_loop
 from otel_effects.runtime.operation import Operation
-from otel_effects.runtime.propagation import RemoteCall
+from otel_effects.runtime.propagation import MAX_HOPS, RemoteCall, RunOrigin
 from otel_effects.runtime.pushback import Pushback
 from otel_effects.runtime.workers import running_loop
 from otel_effects.store.results import StoredResult
@@ -220,7 +220,10 @@ class RunningAttempt:
         return replace(self.decision.record.subject, run_id=self.request.run_id)
 
     def as_remote_call(self, tool: str) -> RemoteCall:
-        request = self.request
+        request, remote = self.request, self.request.remote
+        run_id = None if request.run_is_trace else request.run_id
+        is_implicit = request.run_origin is RunOrigin.IMPLICIT
+        passes_on = remote and remote.evidence_id == self.evidence.id
         return RemoteCall(
             tool=tool,
             operation_id=self.operation.id,
@@ -229,9 +232,11 @@ class RunningAttempt:
             key=self.operation._key,
             declared=request.tool.strictness > 1,
             attempt=self.evidence.number,
-            run_id=None if request.run_is_trace else request.run_id,
-            run_is_hosts=request.run_is_hosts or None,
+            run_id=None if is_implicit else run_id,
+            run_is_hosts=request.run_origin is RunOrigin.HOST or None,
+            implicit_run=run_id if is_implicit else None,
             call_id=request.call_id,
+            hops=min((remote.hops or 0) + 1, MAX_HOPS) if remote and passes_on else None,
         )
 
     def assessment(self) -> Assessment:
@@ -328,6 +333,18 @@ class RunningAttempt:
                 else:
                     self._commit(delivered=delivered, received=delivered)
         self._delivered = delivered
+
+    def note_heard(self, heard: bool) -> None:
+        """For an adapter that passes the answer on after the call has ended: say if it arrived."""
+        evidence, decision = self.evidence, self.decision
+        if evidence.tool_class not in WRITES or getattr(decision, "shared", False):
+            return  # An MCP client that shares our ledger knows better.
+        tells_of_success = evidence.replayed or evidence.error_type in TELLING_REFUSALS
+        if evidence.transport is Transport.OK or (tells_of_success and not heard):
+            ledger = self._engine.ledger
+            ledger.defer(AttemptEnd(decision.record, evidence, self.request.runs, heard))
+            with contained("handing a write to a thread"):
+                self._engine.executor.submit(ledger.quietly, ledger.flush, time.monotonic())
 
     def _commit(self, *, delivered: bool, received: bool) -> None:
         evidence, subject, refusal = self.evidence, self.subject, self.refusal

@@ -9,6 +9,7 @@ from otel_effects.runtime.engine import Engine
 from otel_effects.runtime.execution.stamping import can_stamp
 from otel_effects.runtime.guard.request import Request
 from otel_effects.runtime.hosts import host_run
+from otel_effects.runtime.propagation import RunOrigin
 from otel_effects.telemetry.attempt_span import AttemptSpan
 
 if TYPE_CHECKING:
@@ -19,9 +20,9 @@ def request_of(layer: "Layer", engine: Engine, span: AttemptSpan) -> Request:
     run, contract = current_run(), layer.tool.contract
     enforced = contract.enforced
     run_id = run.id if run else layer.conversation_id
-    run_is_hosts = layer.run_is_hosts and not run
+    origin = RunOrigin.NAMED if run else layer.run_origin
     if run_id is None and (host := host_run()):
-        run_id, run_is_hosts = host.id, True
+        run_id, origin = host.id, RunOrigin.HOST
     tenant = tenant_of(run, layer)
     request = Request(
         tool=layer.tool,
@@ -29,7 +30,7 @@ def request_of(layer: "Layer", engine: Engine, span: AttemptSpan) -> Request:
         # A restart brings a new trace, so `enforce` cannot take a trace for a run.
         run_id=run_id or (None if enforced else span.trace_id),
         run_is_trace=run_id is None,
-        run_is_hosts=run_is_hosts,
+        run_origin=origin,
         enclosing_runs=run.keys if run else (),
         tenant=tenant,
         tenant_is_principals=tenant != named_tenant(run, layer),

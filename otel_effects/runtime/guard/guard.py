@@ -26,7 +26,12 @@ from otel_effects.runtime.guard.decisions import (
     Wait,
 )
 from otel_effects.runtime.guard.fallback import Fallback
-from otel_effects.runtime.guard.matching import note_turn, operation_for, second_opinions
+from otel_effects.runtime.guard.matching import (
+    make_current,
+    note_turn,
+    operation_for,
+    second_opinions,
+)
 from otel_effects.runtime.guard.repeats import cause_of_new_operation, tells_of_success
 from otel_effects.runtime.guard.replay import replay
 from otel_effects.runtime.guard.request import Request
@@ -223,14 +228,14 @@ class Guard:
         record.add(decision.attempt)
         if request.counted_turn:
             note_turn(request, found, transaction)
-        if tells_of_success(request, decision.attempt, found.so_far):
+        if tells_of_success(request, decision.attempt, found.so_far, transaction.now):
             # An MCP client that shares our ledger is the one who knows whether the answer arrived.
             record.told, record.received = found.shared, record.received or not found.shared
         stored = transaction.save(record)
         if isinstance(decision, Dispatch):
             decision.stored = stored
         if found.is_current:
-            transaction.sql.make_current(request.intent, record.subject.id)
+            make_current(request, decision, transaction)
         transaction.sql.join_runs(record, runs)
         if request.remote:
             excuse_client(request, record, transaction)

@@ -9,12 +9,13 @@ from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.ledger.ledger import LedgerTransaction
 from otel_effects.ledger.links import link
 from otel_effects.ledger.suspicion import assess_with_suspicion
-from otel_effects.runtime.guard.decisions import ProbeFirst, Progress
+from otel_effects.runtime.guard.decisions import Decision, Dispatch, ProbeFirst, Progress
 from otel_effects.runtime.guard.repeats import (
     A_LATER_UPSERT,
     Cause,
     cause_of_new_operation,
     is_unresolved,
+    outlasts_its_run,
 )
 from otel_effects.runtime.guard.request import Request
 from otel_effects.runtime.guard.served import (
@@ -33,13 +34,17 @@ def operation_for(
     request: Request, progress: Progress, transaction: LedgerTransaction
 ) -> Found | ProbeFirst:
     """A waiter, and a turn that is replayed, get the operation that they have met before."""
-    if former := request.former_intents:
-        transaction.sql.lock("intent", [request.intent, *(intent.id for intent in former)])
+    if others := {request.shared_intent, *(f.id for f in request.former_intents)} - {None}:
+        transaction.sql.lock("intent", [request.intent, *filter(None, others)])
     met = progress.bound_to or (request.counted_turn and _operation_of_turn(request, transaction))
     if met and (found := _operation_met_before(met, request, transaction)):
         return found
 
-    current = transaction.current(request.intent) or _of_former_intent(request, transaction)
+    current = (
+        _left_open_by_another_run(request, transaction)
+        or transaction.current(request.intent)
+        or _of_former_intent(request, transaction)
+    )
     if current is None:
         new = clients_operation(request, transaction) or request.new_record()
         return with_client_receipt(request, new, transaction)
@@ -58,6 +63,14 @@ def operation_for(
         # Learn the earlier effect's ref now: once there are two, a probe cannot tell them apart.
         return ProbeFirst(current.subject.id, LONGEST_PROBE_WAIT)
     return _begin_after(request, found, cause, transaction)
+
+
+def make_current(request: Request, decision: Decision, transaction: LedgerTransaction) -> None:
+    """Have the next call with this intent meet the decision's operation."""
+    operation_id = decision.record.subject.id
+    transaction.sql.make_current(request.intent, operation_id)
+    if isinstance(decision, Dispatch) and request.shared_intent:
+        transaction.sql.make_current(request.shared_intent, operation_id)
 
 
 def note_turn(request: Request, found: Found, transaction: LedgerTransaction) -> None:
@@ -115,6 +128,13 @@ def _operation_met_before(
     # An operation of a former intent becomes this intent's, or a replay would miss it.
     is_current = transaction.sql.peek(current_id) is None
     return with_client_receipt(request, record, transaction)._replace(is_current=is_current)
+
+
+def _left_open_by_another_run(request: Request, transaction: LedgerTransaction) -> Record | None:
+    """A host that reconnects or restarts is in a new implicit run, and may be retrying."""
+    if request.shared_intent is None or not (record := transaction.current(request.shared_intent)):
+        return None
+    return record if outlasts_its_run(record, transaction.assess(record), transaction.now) else None
 
 
 def _of_former_intent(request: Request, transaction: LedgerTransaction) -> Record | None:

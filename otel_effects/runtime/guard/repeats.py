@@ -58,15 +58,24 @@ def is_unresolved(record: Record, so_far: Assessment, now: float) -> bool:
     return bool(so_far.history.live) and not _has_lapsed(so_far, now)
 
 
-def tells_of_success(request: Request, call: Attempt, so_far: Assessment) -> bool:
+def outlasts_its_run(record: Record, so_far: Assessment, now: float) -> bool:
+    """Whether the operation of an implicit run also blocks the same call in another."""
+    needs_human = so_far.state is State.NEEDS_HUMAN
+    return needs_human or _is_unheard(record, so_far) or is_unresolved(record, so_far, now)
+
+
+def tells_of_success(request: Request, call: Attempt, so_far: Assessment, now: float) -> bool:
     """Whether the answer to `call` tells its caller of the success, so that a repeat may follow.
 
-    Under `repeats: allow` it does not count: there the agent's very next retry would be sent.
+    Under `repeats: allow` it does not count before the deadline: there the agent's very next retry
+    would be sent.
     """
-    if request.tool.contract.repeats in (None, "allow", "refuse"):
-        return False
+    if request.shared_intent:
+        counts = not request.allows_repeats or _has_lapsed(so_far, now)
+    else:
+        counts = request.tool.contract.repeats not in (None, "allow", "refuse")
     told = call.replayed or call.error_type in TELLING_REFUSALS
-    return told and _has_succeeded(so_far)
+    return counts and told and _has_succeeded(so_far)
 
 
 def repeats_at(request: Request, so_far: Assessment) -> float | None:
@@ -84,7 +93,14 @@ def _is_allowed_repeat(request: Request, record: Record, so_far: Assessment, now
         return False
     if record.received and (request.call_id is None or request.call_id != record.call_id):
         return so_far.reason not in (Reason.EFFECT_PENDING, Reason.EFFECT_PARTIAL)
-    return _has_lapsed(so_far, now)
+    return _has_lapsed(so_far, now) and not (request.shared_intent and _is_unheard(record, so_far))
+
+
+def _is_unheard(record: Record, so_far: Assessment) -> bool:
+    """Whether the operation has succeeded unknown to any caller. An upsert is safe to repeat."""
+    is_upsert = record.subject.tool_class is ToolClass.UPSERT
+    is_closed = so_far.ruling is ResolutionKind.CLOSED
+    return _has_succeeded(so_far) and not (record.received or is_upsert or is_closed)
 
 
 def _has_lapsed(so_far: Assessment, now: float) -> bool:

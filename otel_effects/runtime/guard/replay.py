@@ -8,7 +8,7 @@ from otel_effects.ledger.ledger import LedgerTransaction
 from otel_effects.runtime.guard.callers import is_same_caller, warn_of_shared_account
 from otel_effects.runtime.guard.decisions import ProbeFirst, Progress, RecoverFirst, Replay
 from otel_effects.runtime.guard.request import Request
-from otel_effects.runtime.guard.results import from_stored, may_be_none
+from otel_effects.runtime.guard.results import from_recovered, from_stored
 from otel_effects.runtime.reconcile.on_demand import LONGEST_PROBE_WAIT
 from otel_effects.store.record import Record
 from otel_effects.store.results import result_of
@@ -42,10 +42,8 @@ def replay(
     if stored and (rebuilt := from_stored(stored, form)):
         return Replay(record, replayed, rebuilt[0], stored.awaited)
 
-    # Where the function never returns None, a None from `recover` means that it found nothing.
-    if progress.recovered and (progress.recovered[0] is not None or may_be_none(form)):
-        awaited = stored.awaited if stored else form.awaited
-        return Replay(record, replayed, form.wrap(progress.recovered[0]), awaited)
+    if progress.recovered and (rebuilt := from_recovered(progress.recovered[0], form)):
+        return Replay(record, replayed, rebuilt[0], stored.awaited if stored else form.awaited)
     if contract.recover is None:
         warn(
             f"{contract.name}: a repeat was refused, because no result is stored for it; add "

@@ -13,7 +13,7 @@ from otel_effects.core.evidence import Subject, ToolClass
 from otel_effects.core.identity import intent_id, random_id
 from otel_effects.core.interruptions import reraise_interruption
 from otel_effects.runtime.guard.callers import caller_of
-from otel_effects.runtime.propagation import RemoteCall
+from otel_effects.runtime.propagation import RemoteCall, RunOrigin
 from otel_effects.runtime.turns import Turn
 from otel_effects.store.migrations import newest_format
 from otel_effects.store.record import Record
@@ -44,13 +44,14 @@ class Request(Struct, kw_only=True):
     remote: RemoteCall | None
     principal: str | None = None
     turn: Turn | None = None
-    run_is_hosts: bool = False  # `run_id` is a task's or a workflow's, by `host_runs`.
+    run_origin: RunOrigin = RunOrigin.NAMED
     tenant_is_principals: bool = False  # Format 1 gave such a call no tenant.
     stamped: bool = False  # The call is to go out with its contract's `stamp`.
     continues: bool = False  # It is the next round of an MCP call that has asked for input.
     # `identify` fills in the rest.
     intent: str = ""
     former_intents: tuple[FormerIntent, ...] = ()
+    shared_intent: str | None = None  # In an implicit run, the intent that all such runs share.
     identity: str | None = None  # The intent without its run, if the tool has a probe.
     caller: bytes | None = None  # The principal and the credentials, where results are replayed.
     request_hash: str = _NO_HASH
@@ -166,7 +167,9 @@ class Request(Struct, kw_only=True):
 
         run_id = self.run_id if contract.scope == "run" else None
         self.intent = intent_of(run_id, self.tenant)
-        run_is_hosts = self.run_is_hosts and run_id is not None
+        if self.run_origin is RunOrigin.IMPLICIT and contract.scope == "run":
+            self.shared_intent = intent_of(None, self.tenant)
+        run_is_hosts = self.run_origin is RunOrigin.HOST and run_id is not None
         if run_is_hosts or self.tenant_is_principals:
             runs = (run_id, None) if run_is_hosts else (run_id,)
             tenants = (self.tenant, None) if self.tenant_is_principals else (self.tenant,)

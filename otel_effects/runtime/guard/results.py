@@ -27,7 +27,8 @@ class ResultForm(NamedTuple):
         name: A stored result is given only to a layer whose form has the same name.
         annotation: The type of the value that `unwrap` gives.
         unwrap: Takes the value out of a framework's wrapper, which may belong to one call.
-        wrap: Makes a result of a value that was stored, or that `recover` has rebuilt.
+        wrap: Makes a result of a value that was stored, or that `recover` has rebuilt. If it
+            raises, the repeat is refused.
         awaited: The function is async behind a sync decorator, so its caller expects a coroutine.
     """
 
@@ -98,7 +99,16 @@ def from_stored(stored: StoredResult, form: ResultForm) -> tuple[object] | None:
     return None
 
 
-def may_be_none(form: ResultForm) -> bool:
+def from_recovered(value: object, form: ResultForm) -> tuple[object] | None:
+    """The result in a tuple, or None if this layer cannot return what `recover` has found."""
+    # Where the function never returns None, a None from `recover` means that it found nothing.
+    with _attempting():
+        if value is not None or _may_be_none(form):
+            return (form.wrap(value),)
+    return None
+
+
+def _may_be_none(form: ResultForm) -> bool:
     with _attempting():
         _adapter(form.annotation).validate_python(None)
         return True

@@ -41,7 +41,7 @@ def clients_operation(request: Request, transaction: LedgerTransaction) -> Recor
         return None
     # Naming an operation is not enough to join it: the caller must be the one that began this call.
     began_it = any(known.id == remote.evidence_id for known in record.evidence)
-    return record if began_it and record.served != remote.evidence_id else None
+    return record if began_it and not remote.is_delivered_again(record.served) else None
 
 
 def has_other_calls(request: Request, record: Record) -> bool:
@@ -50,7 +50,8 @@ def has_other_calls(request: Request, record: Record) -> bool:
     The server may have answered them from another operation, unknown to the client.
     """
     this_call = request.remote and request.remote.evidence_id
-    return bool(record.served) or any(a.id != this_call for a in History(record.evidence).live)
+    served = (record.served or "").partition("/")[0] not in ("", this_call)
+    return served or any(a.id != this_call for a in History(record.evidence).live)
 
 
 def with_client_receipt(request: Request, record: Record, transaction: LedgerTransaction) -> Found:
@@ -60,13 +61,13 @@ def with_client_receipt(request: Request, record: Record, transaction: LedgerTra
         return Found(record, transaction.assess(record))
     own = next((known for known in record.evidence if known.id == remote.evidence_id), None)
     shared = isinstance(own, Attempt) and own.transport in (Transport.PENDING, Transport.PAUSED)
-    if (own and not shared) or record.served == remote.evidence_id:
+    if (own and not shared) or remote.is_delivered_again(record.served):
         # The request is late, or has been delivered twice, so it is another attempt.
         return Found(record, transaction.assess(record))
     record.evidence = [known for known in record.evidence if known is not own]
     if request.tool.declared and not request.problem:
         _apply_contract(request, record, transaction, shared=shared)
-    record.served = remote.evidence_id
+    record.served = remote.delivery
     return Found(record, transaction.assess(record), remote.evidence_id, shared)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+from otel_effects.contracts.paths import dig
 from otel_effects.core.evidence import INPUT_REQUIRED, Transport
 from otel_effects.runtime import context
 from otel_effects.runtime.errors import Refused, Stage
@@ -150,15 +151,16 @@ def failure(result: Any) -> Failure | None:
         return Failure(Transport.ERROR) if said == Transport.ERROR else None
     try:
         stage = next(stage for stage, transport in _TRANSPORTS.items() if transport == said)
-        refusal = Refused(**json.loads(result.content[0].text))
-    except (AttributeError, IndexError, StopIteration, TypeError, ValueError):
+        refusal = Refused(**json.loads(dig(result, "content.0.text")))  # type: ignore[arg-type]
+    except (StopIteration, TypeError, ValueError):
         return Failure(Transport.ERROR)
     refusal.stage = stage
     return Failure(_TRANSPORTS[stage], refusal)
 
 
 def _transport_in(result: Any) -> object:
-    return (field(result, "meta", "_meta") or {}).get(TRANSPORT)
+    meta = field(result, "meta", "_meta")
+    return meta.get(TRANSPORT) if isinstance(meta, Mapping) else None
 
 
 def client_has_gone() -> bool:

@@ -64,9 +64,13 @@ async def read_answer(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any
         with contained("reading an MCP task's status"):
             request = args[0] if args else kwargs["request"]
             request = getattr(request, "root", request)
-            if (result := _result_in(request.method, answer)) is not None:
-                await _end(session, compat.field(request.params, "task_id", "taskId"), result)
+            await note_answer(session, request.method, request.params, answer)
     return answer
+
+
+async def note_answer(session: Any, method: str, params: object, answer: object) -> None:
+    if (result := _result_in(method, answer)) is not None:
+        await _end(session, compat.field(params, "task_id", "taskId"), result)
 
 
 def _result_in(method: str, answer: Any) -> object:
