@@ -12,6 +12,7 @@ from otel_effects.contracts.result_options import ResultPath
 from otel_effects.core.evidence import Authority, RefStatus, ToolClass, Transport
 from otel_effects.core.history import History
 from otel_effects.policy.mandates import Principal
+from otel_effects.runtime.reconcile.sessions import ProbeSession
 from otel_effects.telemetry.clock import TICK
 from otel_effects.testing.trial_arguments import checked_arguments, other_identities
 from otel_effects.testing.trial_calls import Call, Caller, cause_of, for_trial
@@ -26,7 +27,8 @@ _PROBE_CHECKS = "before", "after", "delay", "ref", "other"
 class Trial:
     """Making one sends nothing, and raises `ContractError` if the tool cannot be called so.
 
-    `report` is true at every moment, so it can be read after `run` has been interrupted.
+    `report` is true at every moment, so it can be read after `run` has been interrupted. A probe
+    that is another tool is called in `session`.
     """
 
     # The steps set these as they go.
@@ -45,13 +47,16 @@ class Trial:
         tenant: str | None = None,
         principal: Principal | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
+        session: ProbeSession | None = None,
     ) -> None:
         self._contract = contract = tool.contract
         if contract.reads:
             raise ContractError(f"{contract.name} is a read, so it has no effect to verify")
         self._tool = replace(tool, contract=for_trial(contract))
         self._arguments = checked_arguments(self._tool, arguments)
-        self._caller = Caller(self._tool, tenant=tenant, principal=principal, loop=loop)
+        self._caller = Caller(
+            self._tool, tenant=tenant, principal=principal, loop=loop, session=session
+        )
         self._timeout = timeout
         self._seen: list[str] = []  # The refs that the probe has given for the operation.
         self._is_upsert = contract.tool_class is ToolClass.UPSERT

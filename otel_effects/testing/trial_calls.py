@@ -33,6 +33,7 @@ from otel_effects.runtime.context import current_operation
 from otel_effects.runtime.engine import Engine, using
 from otel_effects.runtime.execution.layer import Body, Layer
 from otel_effects.runtime.reconcile.readings import Unreadable, matches_in
+from otel_effects.runtime.reconcile.sessions import Owner, ProbeSession
 from otel_effects.runtime.runs import run
 from otel_effects.runtime.sleeper import Sleeper
 from otel_effects.runtime.workers import resolve, spawn
@@ -67,13 +68,14 @@ class Caller:
         tenant: str | None,
         principal: Principal | None,
         loop: asyncio.AbstractEventLoop | None,
+        session: ProbeSession | None = None,
     ) -> None:
         around = engines._engine  # `current_engine()` would open the user's ledger.
         self.sleeper = around.sleeper if around else Sleeper()
         self._clock = around.clock if around else system_clock
         self._tool = Tool(tool.contract, tool.defaults, function=tool.function, loop=loop)
         self._tenant = tenant or (principal.tenant if principal else None)
-        self._principal = principal
+        self._principal, self._session = principal, session
         self._service = _new_service()
         self._sent: list[Engine] = []
 
@@ -135,6 +137,9 @@ class Caller:
             background=False,
         )
         engine.sleeper = self.sleeper
+        if self._session:
+            owner = Owner(self._tenant, self._principal.id if self._principal else None)
+            engine.prober.sessions.offer(owner, self._session)
         self._stack.callback(engine.close)
         return engine
 
