@@ -13,6 +13,7 @@ from otel_effects.cli import (
     init,
     ops,
     probes,
+    proxy,
     readiness,
     reconcile,
     surface,
@@ -43,6 +44,7 @@ app.command(epilog=verify.EXAMPLE)(verify.verify)
 app.command(epilog="Example: otel-effects readiness --config otel-effects.yaml")(
     readiness.readiness
 )
+app.command(epilog=proxy.EXAMPLE)(proxy.proxy)
 app.add_typer(ops.app, name="ops")
 app.add_typer(probes.app, name="probes")
 app.add_typer(surface.app, name="surface")

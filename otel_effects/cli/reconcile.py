@@ -1,7 +1,5 @@
 """`otel-effects reconcile`: the reconciler as a process of its own."""
 
-import importlib
-import os
 import signal
 import threading
 from contextlib import closing
@@ -9,9 +7,9 @@ from dataclasses import replace
 from typing import Annotated
 
 import typer
-from opentelemetry import trace
 
 from otel_effects.cli import ops
+from otel_effects.cli.exporting import export_if_configured
 from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, say, warn
 from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools
 from otel_effects.contracts.registry import declared_tools
@@ -39,7 +37,7 @@ def reconcile(
     declare_tools(app, config)
     if not declared_tools():
         raise BadUsage("no tool is declared; give --config, or --app MODULE that uses @effect")
-    _export_if_configured(service)
+    export_if_configured(service)
 
     settings = replace(Settings.from_environment(), store_url=store)
     engine = Engine(
@@ -54,26 +52,6 @@ def reconcile(
     ops.list_operations(
         state=State.NEEDS_HUMAN, service=engine.service, store=store, as_json=as_json
     )
-
-
-def _export_if_configured(service: str | None) -> None:
-    """Set up the SDK as the standard variables say, unless the application has done so."""
-    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    configured = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
-    if configured or not any(os.environ.get(name) for name in endpoints):
-        return
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
-
-    env = os.environ.get
-    protocol = env("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or env("OTEL_EXPORTER_OTLP_PROTOCOL", "")
-    transport = "http" if protocol.strip().lower().startswith("http") else "grpc"
-    otlp = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
-    resource = Resource.create({"service.name": service} if service else {})
-    provider = TracerProvider(resource=resource)
-    provider.add_span_processor(BatchSpanProcessor(otlp.OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)
 
 
 def _warn_of_unprobed_operations(engine: Engine) -> None:

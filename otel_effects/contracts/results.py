@@ -175,10 +175,10 @@ def _is_mcp_json(value: object) -> bool:
 
 def _has_blocks(value: object) -> bool:
     content = _field(value, "content")
-    return isinstance(content, list) and all(map(_is_block, content))
+    return isinstance(content, list) and all(map(is_block, content))
 
 
-def _is_block(value: object) -> bool:
+def is_block(value: object) -> bool:
     kind = _field(value, "type")
     return isinstance(kind, str) and kind in _BLOCK_TYPES
 
@@ -188,7 +188,7 @@ def _texts(content: object) -> list[str]:
     if isinstance(content, Mapping) and content.keys() != {"type", "text"}:
         return []  # A chat API's record of a message has these two keys as well.
     blocks = content if isinstance(content, list) else [content]
-    if not all(map(_is_block, blocks)):
+    if not all(map(is_block, blocks)):
         return []
     return [text for block in blocks if isinstance(text := _field(block, "text"), str)]
 

@@ -1,0 +1,221 @@
+"""Gives each caller's probes a session with the server, on that caller's own terms."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from otel_effects.proxy import headers
+from otel_effects.proxy.client import Client
+from otel_effects.proxy.lines import on_thread
+from otel_effects.proxy.link import Link, Tasks
+from otel_effects.proxy.server import Server
+from otel_effects.proxy.surface import Surface
+from otel_effects.runtime.engine import Engine
+from otel_effects.runtime.reconcile.sessions import Owner
+
+_CALL_TIMEOUT = 25.0  # Less than the probe's own, so that the server is told to stop.
+_LONGEST_LOAN = 5.0  # For so long, the probes that were due may outlast their caller's request.
+_IDLE_SESSION = 60.0
+_POLL = 0.25
+_MAX_OWN_SESSIONS = 8
+
+
+class ToolSession:
+    """A `ProbeSession`. Its calls go straight to the server, past the gate and the guard."""
+
+    def __init__(
+        self,
+        surface: Surface,
+        use: Callable[[], AbstractAsyncContextManager[Client]],
+        link: Link | None = None,
+    ) -> None:
+        self._surface, self._use, self._link = surface, use, link
+        self._loop = asyncio.get_running_loop()
+
+    def reaches(self, tool: str) -> bool:
+        return self._loop.is_running() and not (self._link and self._link.lost.is_set())
+
+    def call(self, tool: str, arguments: Mapping[str, Any]) -> object:
+        future = asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop)
+        return future.result(2 * _CALL_TIMEOUT)
+
+    async def _call(self, tool: str, arguments: Mapping[str, Any]) -> object:
+        async with asyncio.timeout(_CALL_TIMEOUT), self._use() as client:
+            return await client.call_tool(tool, arguments, self._surface.verbs.get(tool))
+
+
+def session_of(surface: Surface, client: Client) -> ToolSession:
+    @asynccontextmanager
+    async def use() -> AsyncIterator[Client]:
+        yield client
+
+    return ToolSession(surface, use, client.link)
+
+
+class _OwnSession:
+    """A session with no host. It is opened for a probe, and closed once it has been idle."""
+
+    def __init__(self, open_session: Callable[[], AbstractAsyncContextManager[Client]]) -> None:
+        self._open_session = open_session
+        self._client: asyncio.Future[Client] | None = None
+        self._used = False
+        self.tasks = Tasks()
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[Client]:
+        self._used = True
+        if self._client is None:
+            self._client = asyncio.get_running_loop().create_future()
+            self.tasks.start(self._keep_open(self._client))
+        client = await asyncio.shield(self._client)
+        try:
+            yield client
+        finally:
+            self._used = True
+
+    async def _keep_open(self, ready: asyncio.Future[Client]) -> None:
+        try:
+            async with asyncio.timeout(_CALL_TIMEOUT) as opening, self._open_session() as client:
+                opening.reschedule(None)
+                ready.set_result(client)
+                while self._used and not client.link.lost.is_set():
+                    self._used = False
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(client.link.lost.wait(), _IDLE_SESSION)
+                self._client = None
+        except Exception as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+        finally:
+            self._client = None if self._client is ready else self._client
+
+
+class Probing:
+    """A caller's connection serves its probes until it closes. A request that brings credentials
+    serves them only while it lasts, because the proxy keeps no credentials.
+
+    With `has_many_hosts`, the proxy outlives its connections. It then opens sessions of its own,
+    where it needs no caller's credentials for that.
+    """
+
+    def __init__(
+        self, engine: Engine, server: Server, surface: Surface, *, has_many_hosts: bool
+    ) -> None:
+        self._engine, self._server, self._surface = engine, server, surface
+        self._has_many_hosts = has_many_hosts
+        self._is_needed = surface.has_tool_probes
+        self._standing: dict[tuple[Link, Owner], ToolSession] = {}
+        self._own: dict[Owner, tuple[_OwnSession, ToolSession]] = {}
+        self._without_credentials: set[str | None] = set()  # By principal.
+        self._tasks = Tasks()
+        if self._is_needed:
+            self._tasks.start(self._serve_waiting())
+
+    @contextmanager
+    def lending(self, owner: Owner, client: Client) -> Iterator[None]:
+        """For as long as the owner's request lasts, and longer if it brings no credentials."""
+        if not self._is_needed:
+            yield
+        elif self._server.probe_headers is not None:
+            self._offer(owner, self._own_session(owner))
+            yield
+        elif not (client.link.is_http and headers.has_credentials(client.headers)):
+            self._without_credentials.add(owner.principal)
+            self._stand(client.link, owner, session_of(self._surface, client))
+            yield
+        elif owner.principal is None:
+            yield  # The credentials may be anybody's, and so may an operation with no principal.
+        else:
+            self._without_credentials.discard(owner.principal)
+            ended = asyncio.Event()
+            self._lend(owner, session_of(self._surface, client), ended)
+            try:
+                yield
+            finally:
+                ended.set()
+
+    def forget(self, link: Link) -> None:
+        for key in [key for key in self._standing if key[0] is link]:
+            self._engine.prober.sessions.withdraw(key[1], self._standing.pop(key))
+
+    async def run_due(self, seconds: float) -> None:
+        if self._is_needed:
+            drain = partial(self._engine.reconciler.drain, seconds)
+            await on_thread(partial(self._engine.ledger.quietly, drain))
+
+    async def close(self) -> None:
+        await self._tasks.finish(0)
+        await asyncio.gather(*(own.tasks.finish(0) for own, _ in self._own.values()))
+
+    def _stand(self, link: Link, owner: Owner, session: ToolSession) -> None:
+        earlier = self._standing.get((link, owner))
+        self._standing[link, owner] = session
+        self._offer(owner, session)
+        if earlier and earlier is not session:
+            self._engine.prober.sessions.withdraw(owner, earlier)
+
+    def _lend(self, owner: Owner, session: ToolSession, ended: asyncio.Event) -> None:
+        waiting = {other for other in self._waiting() if self._may_act_for(owner, other)}
+
+        async def take_back() -> None:
+            try:
+                if waiting:
+                    await self.run_due(_LONGEST_LOAN)
+                await ended.wait()
+            finally:
+                for each in {owner, *waiting}:
+                    self._engine.prober.sessions.withdraw(each, session)
+
+        for each in {owner, *waiting}:
+            self._offer(each, session)
+        self._tasks.start(take_back())
+
+    async def _serve_waiting(self) -> None:
+        """Find a session for the probes that an earlier connection or process has left."""
+        while True:
+            await asyncio.sleep(_POLL)
+            for owner in self._waiting():
+                standing = [key for key in self._standing if self._may_act_for(key[1], owner)]
+                if live := [key for key in standing if not key[0].lost.is_set()]:
+                    self._stand(live[-1][0], owner, self._standing[live[-1]])
+                elif self._may_open_session(owner):
+                    self._offer(owner, self._own_session(owner))
+
+    def _waiting(self) -> set[Owner]:
+        return set(self._engine.prober.waiting.copy().values())
+
+    def _may_act_for(self, caller: Owner, owner: Owner) -> bool:
+        """A tenant that an argument names is no part of who the caller is."""
+        any_tenant = self._surface.catalog.tenant_is_argument
+        return caller == owner or (any_tenant and caller.principal == owner.principal)
+
+    def _may_open_session(self, owner: Owner) -> bool:
+        if sum(bool(own.tasks) for own, _ in self._own.values()) >= _MAX_OWN_SESSIONS:
+            return False
+        needs_none = self._server.url is None or owner.principal in self._without_credentials
+        return self._server.probe_headers is not None or (self._has_many_hosts and needs_none)
+
+    def _own_session(self, owner: Owner) -> ToolSession:
+        if owner not in self._own:
+            catalog = self._surface.catalog
+            named = (
+                (catalog.tenant_source, owner.tenant),
+                (catalog.principal_source, owner.principal),
+            )
+            identity = {
+                source[1].lower(): name
+                for source, name in named
+                if isinstance(source, tuple) and source[0] == "context" and name
+            }
+            own = _OwnSession(partial(self._server.own_session, identity))
+            self._own[owner] = own, ToolSession(self._surface, own.use)
+        return self._own[owner][1]
+
+    def _offer(self, owner: Owner, session: ToolSession) -> None:
+        had_to_wait = bool(self._engine.prober.waiting)
+        self._engine.prober.sessions.offer(owner, session)
+        if had_to_wait:
+            self._engine.wake()
