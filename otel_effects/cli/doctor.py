@@ -17,6 +17,7 @@ from otel_effects.contracts.contract import Contract
 from otel_effects.contracts.registry import declared_tools
 from otel_effects.core.evidence import Authority, ToolClass
 from otel_effects.instrumentation.adapters.known import ADAPTERS
+from otel_effects.instrumentation.definitions.known import DEFINITIONS
 from otel_effects.instrumentation.hooks import Adapter, locate
 from otel_effects.ledger.settings import Settings
 from otel_effects.store.errors import StoreError, StoreMissing
@@ -53,6 +54,7 @@ def doctor(
     declared = declare_tools(app, config)
     checks = [
         *map(_framework, ADAPTERS),
+        *(() if declared.policy.is_empty else map(_framework, DEFINITIONS)),
         *_settings(),
         _ledger(store),
         *_sqlite(store),
@@ -77,7 +79,8 @@ def _framework(adapter: Adapter) -> Check:
             locate(importlib.import_module(hook.module), hook)
         except Exception as error:  # noqa: BLE001  Importing a framework can fail in any way.
             detail = f"{version}: cannot hook {hook.module}:{hook.target} ({type(error).__name__})"
-            return Check("framework", adapter.name, "error", detail)
+            status: Literal["warning", "error"] = "warning" if adapter.shows_limits else "error"
+            return Check("framework", adapter.name, status, detail)
     return Check("framework", adapter.name, "ok", f"{version}: hooked once instrumented")
 
 

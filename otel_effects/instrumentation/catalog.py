@@ -5,7 +5,8 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry import baggage
 
@@ -14,6 +15,7 @@ from otel_effects.contracts.errors import ContractError
 from otel_effects.contracts.registry import Tool, register
 from otel_effects.contracts.validation import suggestion
 from otel_effects.core.admission import Refusal
+from otel_effects.core.interruptions import reraise_interruption
 from otel_effects.instrumentation.tool_call import ToolCall
 from otel_effects.policy.gate import Gate
 from otel_effects.policy.mandates import Policy, Principal
@@ -99,17 +101,21 @@ class Catalog:
         return None
 
     def principal(self, call: ToolCall) -> Principal | None:
-        source = self.principal_source
-        if not isinstance(source, tuple):
-            return source
         with contained("reading the principal"):
-            found = self._read("principal", call, *source)
-            if isinstance(found, str):
-                return self.principals.get(found) or Principal(found, role=found)
-            if found is None or isinstance(found, Principal):
-                return found
-            return Principal(**found)  # type: ignore[arg-type]
+            return self._principal(call)
         return None
+
+    def principal_before_call(self, **known: object) -> Principal | None:
+        """`known` holds the fields of `ToolCall` that every later call will have.
+
+        A source that reads any other field raises, and the principal is then not known. Nothing
+        is logged, because a source that is really broken fails again at the call.
+        """
+        try:
+            return self._principal(cast(ToolCall, SimpleNamespace(**known)))
+        except Exception as error:  # noqa: BLE001  The source may be the user's function.
+            reraise_interruption(error)
+            return None
 
     def gate(self, layer: "Interceptor", around: "Interceptor | None") -> Gate | None:
         """None for a call on which the config puts no limit or mandate.
@@ -142,6 +148,17 @@ class Catalog:
         if policy.mandates and not gate.authorised and gate.principal is None:
             warn(f"{self.path}: principal: a call came with none, and is refused")
         return gate
+
+    def _principal(self, call: ToolCall) -> Principal | None:
+        source = self.principal_source
+        if not isinstance(source, tuple):
+            return source
+        found = self._read("principal", call, *source)
+        if isinstance(found, str):
+            return self.principals.get(found) or Principal(found, role=found)
+        if found is None or isinstance(found, Principal):
+            return found
+        return Principal(**found)  # type: ignore[arg-type]
 
     def _read(self, key: str, call: ToolCall, source: str, name: str) -> object:
         if source == "baggage":

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import PathFinder
 from types import ModuleType
+from typing import Any
 
 import wrapt
 from opentelemetry import metrics
@@ -37,6 +38,7 @@ class Adapter:
     hooks: Callable[[str], Iterable[Hook]]  # For the installed version.
     tested_with: str = "another version"
     is_http_client: bool = False  # If it does not fit, tools are still guarded.
+    shows_limits: bool = False  # If it does not fit, the limits are still enforced.
 
     def version(self) -> str | None:
         for distribution in self.distributions:
@@ -54,9 +56,13 @@ class Hooks:
         self.active = True
         self.meter_provider = meter_provider
         self._misfits: dict[str, str] = {}  # For each adapter that does not fit, the reason.
+        self._added: set[Adapter] = set()
 
     def add(self, adapter: Adapter) -> None:
         """Imports nothing: a framework that the application does not use costs it nothing."""
+        if adapter in self._added:
+            return
+        self._added.add(adapter)
         version = adapter.version()
         by_module: dict[str, list[Hook]] = {}
         for hook in adapter.hooks(version) if version else ():
@@ -75,6 +81,9 @@ class Hooks:
             f"the {adapter.name} adapter is tested with {adapter.tested_with} and does not fit "
             f"{adapter.version()}, which {cause}"
         )
+        if adapter.shows_limits:
+            warn(f"{problem}, so the model may not be shown the limits. They are still enforced")
+            return
         with contained("counting a misfit"):
             meter = metrics.get_meter(SCOPE, meter_provider=self.meter_provider)
             counter = meter.create_counter(MISFITS.name, MISFITS.unit, MISFITS.description)
@@ -93,9 +102,10 @@ class Hooks:
             _refuse_to_run_unguarded(config, problem)
 
     def _install(self, adapter: Adapter, hooks: list[Hook], module: ModuleType) -> None:
+        wrap = _wrap_outside if adapter.shows_limits else patching.wrap
         for hook in hooks if self.active else ():
             try:
-                patching.wrap(*locate(module, hook), hook.wrapper)
+                wrap(*locate(module, hook), hook.wrapper)
             except AttributeError:
                 try:
                     self.report_misfit(adapter, f"has no {hook.module}:{hook.target}")
@@ -114,6 +124,19 @@ def locate(module: ModuleType, hook: Hook) -> tuple[object, str]:
         owner = getattr(owner, step)
     getattr(owner, name)
     return owner, name
+
+
+def _wrap_outside(owner: object, name: str, wrapper: patching.Wrapper) -> None:
+    """Like `patching.wrap`, but a target that another adapter has hooked gets both wrappers."""
+    patch = patching.patch_of(getattr(owner, name))
+    if patch is None or (inner := patch.wrapper) is None:
+        patching.wrap(owner, name, wrapper)
+    elif inner is not wrapper:  # A function that is imported by name is found more than once.
+
+        def both(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            return wrapper(lambda *a, **k: inner(wrapped, instance, a, k), instance, args, kwargs)
+
+        patch.wrapper = both
 
 
 def _refuse_to_run_unguarded(config: catalog.Catalog, problem: str) -> None:

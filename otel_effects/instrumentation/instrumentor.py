@@ -16,11 +16,12 @@ from otel_effects.config.loader import MAX_BYTES, Config, ConfigError, read_conf
 from otel_effects.contracts.errors import ContractError
 from otel_effects.instrumentation import catalog, hooks
 from otel_effects.instrumentation.adapters.known import ADAPTERS
+from otel_effects.instrumentation.definitions.known import DEFINITIONS
 from otel_effects.instrumentation.http.known import CLIENTS
 from otel_effects.runtime import hosts, unprotected
 from otel_effects.runtime.engine import EMITTER
 from otel_effects.runtime.execution import resends
-from otel_effects.telemetry.diagnostics import warn
+from otel_effects.telemetry.diagnostics import contained, warn
 from otel_effects.telemetry.span_processor import VerdictSpanProcessor
 
 _BAD_CONFIG = 2
@@ -46,6 +47,7 @@ class EffectsInstrumentor(BaseInstrumentor):
             path = os.environ.get("OTEL_EFFECTS_CONFIG")
         if path:
             self._use(_read(path))
+            self._show_limits()
         if provider := kwargs.get("tracer_provider"):
             EMITTER.use(provider)
         hooks.current.meter_provider = kwargs.get("meter_provider") or hooks.current.meter_provider
@@ -65,6 +67,7 @@ class EffectsInstrumentor(BaseInstrumentor):
                 _exit(str(error))
             self._uninstrument()
             raise
+        self._show_limits()
         resends.clients_hooked = True
         EMITTER.use(kwargs.get("tracer_provider"))
         unprotected.meter_provider = kwargs.get("meter_provider")
@@ -86,6 +89,12 @@ class EffectsInstrumentor(BaseInstrumentor):
         hooks.current.check(declared)
         self._config, catalog.current = config, declared
         hosts.on_in_config = config.host_runs
+
+    def _show_limits(self) -> None:
+        """These hooks go outside the adapters' own, so they are added after them."""
+        for adapter in () if self._config.policy.is_empty else DEFINITIONS:
+            with contained(f"hooking {adapter.name}"):
+                hooks.current.add(adapter)
 
     def _add_verdicts(self, meter_provider: Any) -> None:
         provider = EMITTER.provider

@@ -78,6 +78,9 @@ class Limits:
     paging: Paging | None = None
 
     def __str__(self) -> str:
+        return " ".join(self.sentences())
+
+    def sentences(self) -> list[str]:
         sentences = [f"At most {rate}." for rate in self.rates]
         if self.paging:
             sentences.append(
@@ -85,7 +88,7 @@ class Limits:
                 f"{budget_in_words(self.paging)} in one conversation: "
                 "do not try to list everything."
             )
-        return " ".join(sentences)
+        return sentences
 
 
 def _count(number: int, noun: str) -> str:

@@ -73,6 +73,12 @@ class Policy:
         exists = self.verbs is None or verb in self.verbs
         return exists and (mandate is None or verb in mandate.verbs)
 
+    def shows(self, principal: Principal | None, verb: str) -> bool:
+        """Whether to offer the verb to a model. None is a principal that is not known yet."""
+        if principal is None:
+            return verb not in self.retired and verb not in self.hidden
+        return self.allows(principal, verb)
+
     def permitted(self, principal: Principal | None) -> list[str]:
         mandate = self.mandate_of(principal)
         candidates = mandate.verbs if mandate else self.verbs or ()
