@@ -27,6 +27,7 @@ pytest.register_assert_rewrite(
     "tests.support.framework_contract",
     "tests.support.layers_contract",
     "tests.support.mcp_contract",
+    "tests.support.probe_contract",
 )
 
 

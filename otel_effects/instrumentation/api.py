@@ -11,6 +11,7 @@ from opentelemetry.trace import TracerProvider
 from otel_effects.core.interruptions import reraise_interruption
 from otel_effects.instrumentation import hooks
 from otel_effects.instrumentation.interceptor import Interceptor
+from otel_effects.instrumentation.probe_sessions import is_a_probes
 from otel_effects.instrumentation.results import refusal_for
 from otel_effects.instrumentation.tool_call import ToolCall
 from otel_effects.runtime.errors import Refused
@@ -22,6 +23,8 @@ Describer = Callable[[Any, Any, Any, Any], ToolCall | None]
 
 def intercept(call: ToolCall) -> Any:
     """Make a sync call under its contract. Returns its result, or that of `call.refuse`."""
+    if is_a_probes(call):
+        return call.proceed({})
     try:
         layer = Interceptor(call)
     except Refused as misconfigured:
@@ -42,6 +45,8 @@ def intercept(call: ToolCall) -> Any:
 
 async def intercept_async(call: ToolCall) -> Any:
     """As `intercept`, for a `call.proceed` that returns an awaitable."""
+    if is_a_probes(call):
+        return await call.proceed({})
     try:
         layer = Interceptor(call)
     except Refused as misconfigured:
@@ -78,7 +83,8 @@ def async_hook(describe: Describer) -> Callable[..., Any]:
 
 def _described(describe: Describer, *invocation: Any) -> ToolCall | None:
     try:
-        return describe(*invocation)
+        call = describe(*invocation)
+        return None if call is None or is_a_probes(call) else call
     except Exception as error:  # noqa: BLE001  A framework can change in any way.
         reraise_interruption(error)
         module = sys.modules[getattr(describe, "func", describe).__module__]

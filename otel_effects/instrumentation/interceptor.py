@@ -15,6 +15,8 @@ from otel_effects.core.evidence import Subject, Transport
 from otel_effects.core.interruptions import is_interruption
 from otel_effects.instrumentation import catalog
 from otel_effects.instrumentation.patching import Patch, function_patch
+from otel_effects.instrumentation.probe_sessions import Lending
+from otel_effects.instrumentation.siblings import probing_tools
 from otel_effects.instrumentation.tool_call import ToolCall
 from otel_effects.policy.gate import Gate
 from otel_effects.runtime.binding import Binder
@@ -62,6 +64,7 @@ class Interceptor(Layer):
     _properties: Mapping[str, Any] = MappingProxyType({})  # The arguments that the schema lists.
     _host: trace.Span | None = None
     _visited: Operation | None = None
+    _lending: Lending | None = None
 
     def __init__(self, call: ToolCall) -> None:
         """Raises `Refused` if the tool is misconfigured."""
@@ -123,6 +126,7 @@ class Interceptor(Layer):
         return self._visited if self._visited and not self.invocation.last else super().operation()
 
     def begin(self) -> None:
+        self._lend_session()
         if self.tool.from_config and not self.function_patch:
             self._check_arguments(())
         if self.gate and (refusal := self._refusal_at(self.gate, time.monotonic())):
@@ -130,6 +134,7 @@ class Interceptor(Layer):
         super().begin()
 
     async def begin_async(self) -> None:
+        self._lend_session()
         if self.tool.from_config and not self.function_patch:
             self._check_arguments(())
         if self.gate:
@@ -193,6 +198,10 @@ class Interceptor(Layer):
 
     def finish(self, result: object) -> Callable[[], object] | None:
         """Call this when the call has ended. Returns the gate's work in the store, if any."""
+        if self._lending:
+            self._lending.end()
+        if self.call._on_end:
+            self.call._on_end(self.invocation.last)
         if self._host is None and self.gate is None:
             return None
         last = self.invocation.last
@@ -222,6 +231,12 @@ class Interceptor(Layer):
         )
         values = {**self.values, **{name: validated[name] for name in known}}
         return FunctionLayer(self, values, binder)
+
+    def _lend_session(self) -> None:
+        if self.call._siblings and probing_tools():
+            with contained("lending a session to the probes"):
+                self._lending = Lending(self, self.call._siblings)
+                self._lending.begin()
 
     def _inspect_function(self, function: Callable[..., Any]) -> None:
         """A function's own `@effect` holds, unless the config asks for more."""

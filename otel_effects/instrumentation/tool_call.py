@@ -2,18 +2,39 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.trace import Span
 
 from otel_effects.contracts.registry import Tool
 from otel_effects.policy.gate import Gate
 from otel_effects.runtime.errors import Refused
+from otel_effects.runtime.execution.attempt import RunningAttempt
 from otel_effects.runtime.execution.layer import Failure
 from otel_effects.runtime.guard.results import ResultForm
+from otel_effects.runtime.loops import Loop
 from otel_effects.runtime.propagation import RemoteCall, RunOrigin
 from otel_effects.runtime.turns import Turn
 from otel_effects.telemetry.encode import Attributes
+
+
+class Sibling(NamedTuple):
+    """Another tool, as the caller of a `ToolCall` has it.
+
+    Attributes:
+        call: Takes the arguments, and gives the result or an awaitable. It fires none of the
+            framework's callbacks, and raises a failure in place of turning it into text.
+        needs_loop: The tool uses a connection, so it runs on the caller's event loop or not at all.
+        loop: That loop, if the call that has the sibling is not made on it.
+    """
+
+    call: Callable[[Mapping[str, Any]], Any]
+    needs_loop: bool = False
+    loop: Loop | None = None
+
+
+# Gives None if there is no tool of this name, or if its connection is closed. It must not block.
+FindSibling = Callable[[str], Sibling | None]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -72,7 +93,10 @@ class ToolCall:
     # Marks a result that passes for a success, so that the client knows that the call has failed.
     _mark_failed: Callable[[Any], Any] | None = None
     _remote: RemoteCall | None = None  # What the client has put in the request's `_meta`.
+    # Gets the call's last attempt, for an adapter that learns only later if the answer arrives.
+    _on_end: Callable[[RunningAttempt | None], None] | None = None
     _default_run: tuple[str | None, RunOrigin] = None, RunOrigin.NAMED  # If nothing names one.
+    _siblings: FindSibling | None = None  # Called only for a probe that is another tool.
     # A surface brings its own declarations, and answers every exception with a refusal.
     _tool: Tool | None = None
     _gate: Gate | None = None

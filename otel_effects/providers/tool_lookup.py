@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from otel_effects.contracts.durations import Duration
 from otel_effects.contracts.errors import ContractError, Inconclusive
-from otel_effects.contracts.paths import MISSING, dig
+from otel_effects.contracts.paths import MISSING, dig, fields_of
 from otel_effects.contracts.results import ResultView
 from otel_effects.contracts.template import Placeholders, Template, arguments_of
 from otel_effects.providers.base import Authority
@@ -80,6 +82,8 @@ class ToolLookupContract(LookupContract):
         arguments = _filled(self._arguments, values) | dict(at.parameters)
         try:
             view = ResultView(session.call(self._tool, arguments))
+        except Inconclusive:
+            raise  # The session has not called the tool, so its words say nothing of the effect.
         except Exception as error:
             if self._says_none(ResultView(error), values, at):
                 return None
@@ -99,11 +103,25 @@ class ToolLookupContract(LookupContract):
         """The JSON in which `items` leads somewhere. Plain text is the field `text` of an entry."""
         said = {} if view.text is None else {"text": view.text}
         for document in view.documents:
-            if dig(document, self._items) is not MISSING:
-                return {**said, **document} if isinstance(document, Mapping) else document
+            is_wrapper = said and type(document) is tuple  # LangChain's text with its artifact.
+            if not is_wrapper and dig(document, self._items) is not MISSING:
+                # A function may return models, whose paging fields must be seen like JSON's.
+                plain = _plain(document)
+                return {**said, **plain} if isinstance(plain, Mapping) else plain
         if not (said or view.documents):
             raise Inconclusive(f"{self._tool} answered with neither JSON nor text")
         return said
+
+
+def _plain(document: object) -> object:
+    """Models and records become dicts. A list's entries stay as they are."""
+    if isinstance(document, tuple) and fields_of(document) is None:
+        return list(document)
+    if (fields := fields_of(document)) is None:
+        return document
+    plain = {str(name): _plain(value) for name, value in fields.items()}
+    declared = type(document).model_fields if isinstance(document, BaseModel) else {}
+    return plain | {field.alias: plain[name] for name, field in declared.items() if field.alias}
 
 
 def _parsed(option: str, given: Any) -> Any:
@@ -136,8 +154,11 @@ def _filled(value: Any, values: Placeholders) -> Any:
         if (given := values.kept.get(paths[0])) is None:
             raise Inconclusive(f"{{{paths[0]}}} is not set")
         return given
-    for path in paths:
+    pasted = {path: values.kept.get(path) for path in paths}
+    if "op.tenant" in value.names and not value.is_one_placeholder:
+        pasted["op.tenant"] = values.tenant  # The config may read the tenant from an argument.
+    for path, given in pasted.items():
         # The model wrote the argument, and the text around it may be a query or a command.
-        if not _PLAIN_WORD.fullmatch(str(values.kept.get(path))):
+        if not _PLAIN_WORD.fullmatch(str(given)):
             raise Inconclusive(f"{{{path}}} is more than a plain word, so it is not put into text")
     return value.fill(values)

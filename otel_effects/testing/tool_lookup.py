@@ -52,6 +52,20 @@ def find_tool(given: object, modules: Iterable[ModuleType], catalog: Catalog) ->
     return Tool(tool.contract, binder.defaults, function=body)
 
 
+def find_probing_function(
+    tool: Tool, modules: Iterable[ModuleType], catalog: Catalog
+) -> _Function | None:
+    """The function of the tool that is this one's probe, if any. Raises `ContractError`."""
+    probe = tool.contract.probe
+    if probe is None or probe._tool is None:
+        return None
+    searched = list(modules) or list(filter(None, [inspect.getmodule(tool.function)]))
+    try:
+        return _function_named(probe._tool, searched, catalog)
+    except ContractError as error:
+        raise ContractError(f"{tool.contract.name}: probe.tool: {error}") from None
+
+
 def _function_named(name: str, modules: Iterable[ModuleType], catalog: Catalog) -> _Function:
     members = [item for module in modules for item in vars(module).items()]
     in_frameworks = [f for _, value in members for n, f in _framework_tools(value) if n == name]

@@ -28,7 +28,7 @@ class Trial:
     """Making one sends nothing, and raises `ContractError` if the tool cannot be called so.
 
     `report` is true at every moment, so it can be read after `run` has been interrupted. A probe
-    that is another tool is called in `session`.
+    that is another tool is called in `session`, or else is the function `probing`.
     """
 
     # The steps set these as they go.
@@ -48,6 +48,7 @@ class Trial:
         principal: Principal | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
         session: ProbeSession | None = None,
+        probing: Callable[..., Any] | None = None,
     ) -> None:
         self._contract = contract = tool.contract
         if contract.reads:
@@ -55,7 +56,12 @@ class Trial:
         self._tool = replace(tool, contract=for_trial(contract))
         self._arguments = checked_arguments(self._tool, arguments)
         self._caller = Caller(
-            self._tool, tenant=tenant, principal=principal, loop=loop, session=session
+            self._tool,
+            tenant=tenant,
+            principal=principal,
+            loop=loop,
+            session=session,
+            probing=probing,
         )
         self._timeout = timeout
         self._seen: list[str] = []  # The refs that the probe has given for the operation.

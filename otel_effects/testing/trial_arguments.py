@@ -21,8 +21,21 @@ _JSON = dict, list, str, int, float
 
 
 def checked_arguments(tool: Tool, given: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON values become what the function's annotations ask for. Raises `ContractError`."""
+    """Typed arguments with which the tool can be called. Raises `ContractError`."""
     function, name = cast(Callable[..., Any], tool.function), tool.contract.name
+    arguments = typed_arguments(name, function, given)
+    try:
+        values = Binder(function).bind((), arguments, tool.contract.key_argument)
+        Arguments(tool.contract, values).identity()
+    except (InvalidArguments, TypeError) as error:
+        raise ContractError(f"{name}: {error}") from None
+    return arguments
+
+
+def typed_arguments(
+    name: str, function: Callable[..., Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """JSON values become what the function's annotations ask for. Raises `ContractError`."""
     if not isinstance(given, Mapping):
         raise ContractError(f"{name}: the arguments must map each name to its value")
     arguments, hints = dict(given), {}
@@ -41,11 +54,6 @@ def checked_arguments(tool: Tool, given: Mapping[str, Any]) -> dict[str, Any]:
             if field.is_required():
                 raise ContractError(f"{name}: missing a required argument: {key!r}")
             arguments[key] = field.get_default(call_default_factory=True)
-    try:
-        values = Binder(function).bind((), arguments, tool.contract.key_argument)
-        Arguments(tool.contract, values).identity()
-    except (InvalidArguments, TypeError) as error:
-        raise ContractError(f"{name}: {error}") from None
     return arguments
 
 

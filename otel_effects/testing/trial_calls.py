@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -25,11 +26,13 @@ from otel_effects.contracts.registry import Tool
 from otel_effects.core.evidence import Attempt
 from otel_effects.core.history import History
 from otel_effects.core.interruptions import is_interruption
+from otel_effects.instrumentation.probe_sessions import CallerSession
+from otel_effects.instrumentation.tool_call import Sibling
 from otel_effects.ledger.settings import Settings
 from otel_effects.policy.mandates import Principal
 from otel_effects.runtime import engine as engines
 from otel_effects.runtime.binding import Binder, is_async
-from otel_effects.runtime.context import current_operation
+from otel_effects.runtime.context import CallContext, current_operation
 from otel_effects.runtime.engine import Engine, using
 from otel_effects.runtime.execution.layer import Body, Layer
 from otel_effects.runtime.reconcile.readings import Unreadable, matches_in
@@ -42,6 +45,7 @@ from otel_effects.store.record import Record
 from otel_effects.store.sqlite import SqliteStore
 from otel_effects.telemetry.clock import system_clock
 from otel_effects.telemetry.emitter import Emitter
+from otel_effects.testing.trial_arguments import typed_arguments
 
 _MAX_CAUSE = 200
 
@@ -69,13 +73,14 @@ class Caller:
         principal: Principal | None,
         loop: asyncio.AbstractEventLoop | None,
         session: ProbeSession | None = None,
+        probing: Callable[..., Any] | None = None,
     ) -> None:
         around = engines._engine  # `current_engine()` would open the user's ledger.
         self.sleeper = around.sleeper if around else Sleeper()
         self._clock = around.clock if around else system_clock
         self._tool = Tool(tool.contract, tool.defaults, function=tool.function, loop=loop)
         self._tenant = tenant or (principal.tenant if principal else None)
-        self._principal, self._session = principal, session
+        self._principal, self._session, self._probing = principal, session, probing
         self._service = _new_service()
         self._sent: list[Engine] = []
 
@@ -83,6 +88,8 @@ class Caller:
         with ExitStack() as stack:
             self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-effects-"))
             self._loop = self._tool.loop = self._tool.loop or stack.enter_context(_event_loop())
+            if self._probing and not self._session:
+                self._session = self._session_with(self._probing)
             self._stack = stack.pop_all()
         return self
 
@@ -124,6 +131,16 @@ class Caller:
         """The operation, once for each call of `send`, and those of the tools that it called."""
         for engine in self._sent:
             yield from _records(engine)
+
+    def _session_with(self, function: Callable[..., Any]) -> ProbeSession:
+        """A session whose one tool is `function`, called for the trial's tenant and principal."""
+        caller = CallContext()
+        caller.tenant, caller.principal = self._tenant, self._principal
+
+        def call(name: str, given: Mapping[str, Any]) -> object:
+            return function(**typed_arguments(name, function, given))
+
+        return CallerSession(lambda name: Sibling(partial(call, name), loop=self._loop), caller)
 
     def _new_engine(self, service: str) -> Engine:
         path = Path(self._folder) / f"{secrets.token_hex(8)}.db"

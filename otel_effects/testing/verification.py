@@ -16,7 +16,7 @@ from otel_effects.instrumentation.instrumentor import catalog_of
 from otel_effects.policy.mandates import Principal
 from otel_effects.runtime.names import Name, name_text
 from otel_effects.runtime.workers import running_loop
-from otel_effects.testing.tool_lookup import find_tool
+from otel_effects.testing.tool_lookup import find_probing_function, find_tool
 from otel_effects.testing.trial import DEFAULT_TIMEOUT, Trial
 from otel_effects.testing.trial_report import Report, Status
 
@@ -39,7 +39,8 @@ def check_contract(
     Args:
         tool: The tool's function, its name, or a framework's tool.
         arguments: For the call, by name.
-        app: The module in which to find a tool that is given by name, and has no `@effect`.
+        app: The module in which to find a tool that is given by name, and has no `@effect`. A
+            probe that is another tool is looked for there too, or else in the tool's own module.
         config: The YAML file with the contract. By default, that of `instrument()`, or else
             `OTEL_EFFECTS_CONFIG`.
         tenant: The operation's tenant.
@@ -89,7 +90,9 @@ def prepare_trial(
     declared = catalog.current
     if path := config or (None if declared.path else os.environ.get("OTEL_EFFECTS_CONFIG")):
         declared = catalog_of(read_config(Path(path)))
+    modules = list(modules)
     tool = find_tool(given, modules, declared)
+    probing = find_probing_function(tool, modules, declared)
     if principal is None and isinstance(declared.principal_source, Principal):
         principal = declared.principal_source
     if tenant is None and declared.tenant_is_argument and declared.tenant_source:
@@ -102,5 +105,13 @@ def prepare_trial(
         timeout = seconds(timeout)
     except ValueError as error:
         raise ContractError(f"timeout: {error}") from None
-    trial = Trial(tool, arguments, timeout=timeout, tenant=tenant, principal=principal, loop=loop)
+    trial = Trial(
+        tool,
+        arguments,
+        timeout=timeout,
+        tenant=tenant,
+        principal=principal,
+        loop=loop,
+        probing=probing,
+    )
     return tool, trial

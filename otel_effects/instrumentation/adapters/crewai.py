@@ -8,9 +8,15 @@ from functools import lru_cache, partial
 from typing import Any
 
 from otel_effects.instrumentation.api import async_hook, sync_hook
-from otel_effects.instrumentation.hooks import Adapter, Hook
+from otel_effects.instrumentation.hooks import Adapter, Hook, module_exists
 from otel_effects.instrumentation.patching import wrap_tool_function
-from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.instrumentation.siblings import (
+    AgentContext,
+    agent_around,
+    noting_agent,
+    noting_agent_async,
+)
+from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 
 
 @lru_cache(maxsize=1000)
@@ -21,6 +27,7 @@ def _schema(model: Any) -> Mapping[str, Any]:
 def _call(tool: Any, function: Any, arguments: Any, proceed: Callable[..., Any]) -> ToolCall:
     from crewai.utilities.string_utils import sanitize_tool_name
 
+    agent = agent_around(ADAPTER.name)
     return ToolCall(
         framework="crewai",
         name=sanitize_tool_name(tool.name),  # As the model sees it.
@@ -30,8 +37,33 @@ def _call(tool: Any, function: Any, arguments: Any, proceed: Callable[..., Any])
         refuse=str,
         schema=_schema(tool.args_schema),
         function=function,
-        forwards_to=_server_name(getattr(tool, "_original_tool", None) or tool),
+        forwards_to=_server_name(_original(tool)),
+        _siblings=partial(_sibling, agent, tool) if agent else None,
     )
+
+
+def _original(tool: Any) -> Any:
+    return getattr(tool, "_original_tool", None) or tool
+
+
+def _sibling(agent: AgentContext, caller: Any, name: str) -> Sibling | None:
+    from crewai.utilities.string_utils import sanitize_tool_name
+
+    holder = agent.instance
+    held = getattr(holder, "original_tools", None) or getattr(holder, "tools", None) or ()
+    tools = [_original(tool) for tool in agent.kwargs.get("original_tools", held)]
+    named = [tool for tool in tools if sanitize_tool_name(tool.name) == name]
+    # One of the agent's tools may itself be calling a tool, which is then not the agent's.
+    is_the_agents = any(tool is _original(caller) for tool in tools)
+    return Sibling(partial(_run_bare, named[0])) if is_the_agents and len(named) == 1 else None
+
+
+def _run_bare(tool: Any, arguments: Mapping[str, Any]) -> Any:
+    """`run` would count the call towards the tool's `max_usage_count`."""
+    result = tool._run(**tool._validate_kwargs(dict(arguments)))
+    if type(result).__name__ == "ToolFailure":
+        raise RuntimeError(result.message)
+    return result
 
 
 def _server_name(tool: Any) -> str:
@@ -79,6 +111,15 @@ def _describe_text(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
 _RUN = sync_hook(partial(_describe_native, "_run"))
 _ARUN = async_hook(partial(_describe_native, "_arun"))
 
+# The places at which the tools of the calling agent are known.
+_NOTE, _NOTE_ASYNC = noting_agent("crewai"), noting_agent_async("crewai")
+_AGENT_HOOKS = (
+    Hook("crewai.agents.agent_executor", "AgentExecutor._execute_single_native_tool_call", _NOTE),
+    Hook("crewai.agents.step_executor", "execute_single_native_tool_call", _NOTE),
+    Hook("crewai.tools.tool_usage", "ToolUsage.use", _NOTE),
+    Hook("crewai.tools.tool_usage", "ToolUsage.ause", _NOTE_ASYNC),
+)
+
 ADAPTER = Adapter(
     "crewai",
     ("crewai",),
@@ -93,6 +134,7 @@ ADAPTER = Adapter(
         Hook(
             "crewai.tools.structured_tool", "CrewStructuredTool.ainvoke", async_hook(_describe_text)
         ),
+        *(hook for hook in _AGENT_HOOKS if module_exists(hook.module)),
     ),
     tested_with="crewai 1.15",
 )

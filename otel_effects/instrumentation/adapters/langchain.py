@@ -12,7 +12,8 @@ from typing import Any, get_origin
 
 from otel_effects.core.interruptions import reraise_interruption
 from otel_effects.instrumentation import hooks, patching
-from otel_effects.instrumentation.adapters.mcp.compat import is_read_only
+from otel_effects.instrumentation.adapters import langchain_siblings
+from otel_effects.instrumentation.adapters.mcp.compat import is_langchain_mcp, is_read_only
 from otel_effects.instrumentation.api import async_hook, sync_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.tool_call import ToolCall
@@ -21,8 +22,6 @@ from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.guard.results import ResultForm, return_annotation
 from otel_effects.runtime.transcript import langgraph_turn
 from otel_effects.telemetry.diagnostics import contained
-
-_MCP_PACKAGES = "langchain.mcp.", "langchain_mcp_adapters."
 
 
 class _Notes(CallContext):
@@ -141,7 +140,8 @@ def _describe(is_async: bool, wrapped: Any, tool: Any, args: Any, kwargs: Any) -
         span=_openinference_span(),
         function=function,
         # LangChain's MCP tools may have their server's prefix, and do not say so.
-        forwards_to=None if _is_mcp(function) else tool.name,
+        forwards_to=None if is_langchain_mcp(function) else tool.name,
+        _siblings=langchain_siblings.of(tool, notes.config),
     )
 
 
@@ -159,12 +159,10 @@ def _result_form(tool: Any, function: object) -> ResultForm:
         return value if isinstance(value, tuple) else (value, None)
 
     annotation = return_annotation(function)
-    pair = annotation if get_origin(annotation) is tuple and not _is_mcp(function) else None
+    pair = (
+        annotation if get_origin(annotation) is tuple and not is_langchain_mcp(function) else None
+    )
     return ResultForm(ADAPTER.name, pair or tuple[Any, Any], wrap=with_artifact)
-
-
-def _is_mcp(function: object) -> bool:
-    return str(getattr(function, "__module__", "")).startswith(_MCP_PACKAGES)
 
 
 def _properties(tool: Any) -> Mapping[str, Any]:
@@ -200,6 +198,7 @@ ADAPTER = Adapter(
         Hook("langchain_core.tools.base", "BaseTool.run", _run),
         Hook("langchain_core.tools.base", "BaseTool.arun", _arun),
         Hook("langchain_core.tools.structured", "StructuredTool.ainvoke", _ainvoke),
+        *langchain_siblings.hooks(),
     ),
     tested_with="langchain-core 1.9",
 )

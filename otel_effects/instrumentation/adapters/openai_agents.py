@@ -1,7 +1,9 @@
 """The OpenAI Agents SDK: function tools, hand-built tools and MCP tools."""
 
+import inspect
 import json
 from collections.abc import Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +13,8 @@ from otel_effects.instrumentation.api import async_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.interceptor import Interceptor
 from otel_effects.instrumentation.patching import wrap_tool_function
-from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.instrumentation.siblings import CALL_ID, refuse_unapproved
+from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.context import CALL
 from otel_effects.runtime.execution.layer import Failure
 from otel_effects.runtime.guard.results import ResultForm
@@ -33,6 +36,65 @@ def closure_of(tool: Any) -> dict[str, Any]:
     invoke = getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)
     names = getattr(getattr(invoke, "__code__", None), "co_freevars", ())
     return dict(zip(names, getattr(invoke, "__closure__", None) or (), strict=True))
+
+
+def _sibling(context: Any, server: Any, prefix: str, name: str) -> Sibling | None:
+    """`server` is the calling tool's MCP server, if any, whose tools' names have `prefix`."""
+    agent = getattr(context, "agent", None)
+    if server and (found := _mcp_sibling(context, server, name.removeprefix(prefix))):
+        return found
+    for tool in getattr(agent, "tools", ()):
+        if tool.name == name and hasattr(tool, "on_invoke_tool"):
+            return Sibling(partial(_call_function, context, tool))
+    others = () if server else getattr(agent, "mcp_servers", ())
+    listing = [found for other in others if (found := _mcp_sibling(context, other, name))]
+    return listing[0] if len(listing) == 1 else None
+
+
+def _mcp_sibling(context: Any, server: Any, name: str) -> Sibling | None:
+    is_open = getattr(server, "session", None) is not None
+    for definition in (is_open and getattr(server, "_tools_list", None)) or ():
+        if definition.name == name:
+            return Sibling(partial(_call_server, context, server, definition), needs_loop=True)
+    return None
+
+
+async def _call_function(caller: Any, tool: Any, arguments: Mapping[str, Any]) -> Any:
+    context = await _approved_context(caller, tool, arguments)
+    # The invoker around this one turns an exception into text, which would read as an answer.
+    invoke = getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool)
+    return await invoke(context, context.tool_arguments)
+
+
+async def _call_server(
+    caller: Any, server: Any, definition: Any, arguments: Mapping[str, Any]
+) -> Any:
+    """The SDK's tool for a server drops the result's `isError`, so the server is called itself."""
+    from agents.mcp.util import MCPUtil
+
+    tool = MCPUtil.to_function_tool(definition, server, False, caller.agent)
+    context = await _approved_context(caller, tool, arguments)
+    meta = await MCPUtil._resolve_meta(server, context, definition.name, dict(arguments))
+    options: dict[str, Any] = {"meta": meta} if meta else {}
+    return await server.call_tool(definition.name, dict(arguments), **options)
+
+
+async def _approved_context(caller: Any, tool: Any, arguments: Mapping[str, Any]) -> Any:
+    from agents.tool_context import ToolContext
+
+    context = ToolContext(
+        caller.context,
+        tool_name=tool.name,
+        tool_call_id=CALL_ID,
+        tool_arguments=json.dumps(arguments),
+        agent=caller.agent,
+        run_config=caller.run_config,
+    )
+    needed = tool.needs_approval
+    needed = needed(context, dict(arguments), CALL_ID) if callable(needed) else needed
+    if await needed if inspect.isawaitable(needed) else needed:
+        refuse_unapproved(tool.name)
+    return context
 
 
 def _describe(wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None:
@@ -58,6 +120,7 @@ def _describe(wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None:
     cells = closure_of(tool)
     function = cells.get("the_func")
     mcp_tool = cells["tool"].cell_contents if {"server", "tool"} <= cells.keys() else tool
+    server = None if mcp_tool is tool else cells["server"].cell_contents
     agent_tools = getattr(getattr(context, "agent", None), "tools", ())
     return ToolCall(
         framework="openai-agents",
@@ -76,6 +139,7 @@ def _describe(wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None:
         agent_tools=[other.name for other in agent_tools],
         function=function and wrap_tool_function(function, "cell_contents"),
         forwards_to=mcp_tool.name,
+        _siblings=partial(_sibling, context, server, tool.name.removesuffix(mcp_tool.name)),
     )
 
 

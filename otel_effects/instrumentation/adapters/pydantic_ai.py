@@ -3,13 +3,14 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from otel_effects.instrumentation.api import async_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.patching import wrap_tool_function
-from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.instrumentation.siblings import CALL_ID, refuse_unapproved
+from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.hosts import HostRun, host_run
 from otel_effects.runtime.transcript import Message, turn_of
@@ -52,10 +53,14 @@ def _refusal_part() -> Any:
     return part
 
 
-def _function_of(tool: Any) -> Any:
+def _innermost(tool: Any) -> Any:
     while hasattr(tool, "source_tool"):  # Combined toolsets wrap their members' tools.
         tool = tool.source_tool
-    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return tool
+
+
+def _function_of(tool: Any) -> Any:
+    schema = getattr(getattr(_innermost(tool), "call_func", None), "__self__", None)
     return (
         wrap_tool_function(schema, "function")
         if type(schema).__name__ == "FunctionSchema"
@@ -106,6 +111,31 @@ def _came_from_a_tool(request: Any) -> bool:
     )
 
 
+def _sibling(manager: Any, name: str) -> Sibling | None:
+    from pydantic_ai.messages import ToolCallPart
+
+    tool = (manager.tools or {}).get(name)
+    if tool is None or not _is_open(_innermost(tool).toolset):
+        return None
+
+    async def call(arguments: Mapping[str, Any]) -> Any:
+        if tool.tool_def.kind != "function":
+            refuse_unapproved(name)
+        part = ToolCallPart(name, dict(arguments), CALL_ID)
+        context = manager._build_tool_context(part, tool, allow_partial=False)
+        validated = await manager._validate_tool_args(part, tool, context, allow_partial=False)
+        return await manager.toolset.call_tool(name, validated, context, tool)
+
+    return Sibling(call, needs_loop=not hasattr(_innermost(tool), "call_func"))
+
+
+def _is_open(toolset: Any) -> bool:
+    """An MCP toolset that has been closed would connect again if it were called."""
+    while hasattr(toolset, "wrapped"):
+        toolset = toolset.wrapped
+    return bool(getattr(toolset, "is_running", True))
+
+
 def _describe(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> ToolCall:
     from pydantic_ai.exceptions import ToolFailed, ToolFailedError
 
@@ -147,6 +177,7 @@ def _describe(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> ToolCall:
         agent_tools=manager.tools or (),
         function=function,
         forwards_to=_inner_name(call.tool_name, manager.toolset, validated.tool),
+        _siblings=partial(_sibling, manager),
     )
 
 

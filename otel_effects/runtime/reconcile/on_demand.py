@@ -59,7 +59,7 @@ class OnDemand:
 
     def _probe(self, operation_id: str, retrying: Tool | None, timeout: float) -> _Waits[None]:
         if retrying:
-            self._prober.remember(operation_id, retrying)
+            self._prober.remember(operation_id, retrying, is_retry=True)
         if (tool := retrying or self._tool_by_id(operation_id)) is None:
             return
 
@@ -85,6 +85,7 @@ class OnDemand:
         return self._prober.tool_of(record) if record else None
 
     def _recover(self, record: Record, ref: str, tool: Tool) -> _Waits[tuple[object] | None]:
+        self._prober.note_session(record.subject.id, tool, is_retry=True)
         rebuild = partial(self._prober.recover, record, ref, tool)
         caller = Caller(record.subject.id, recovers=True)
         return self._with_place(tool, caller, rebuild, time.monotonic() + CHECK_TIMEOUT)

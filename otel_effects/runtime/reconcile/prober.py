@@ -35,7 +35,8 @@ from otel_effects.runtime.reconcile.readings import (
     outcome_in,
     reading_of,
 )
-from otel_effects.runtime.reconcile.sessions import Owner, ProbeSession, ProbeSessions
+from otel_effects.runtime.reconcile.session_context import session_context
+from otel_effects.runtime.reconcile.sessions import Choice, Owner, ProbeSessions
 from otel_effects.runtime.workers import resolve, spawn
 from otel_effects.store.record import Record
 from otel_effects.telemetry.diagnostics import warn
@@ -45,6 +46,7 @@ _Result = TypeVar("_Result")
 MIN_PROBE_INTERVAL = 1.0  # However fast an agent retries, the provider is asked no faster.
 CHECK_TIMEOUT = 30.0  # For an outcome check and for `recover`.
 _MAX_REMEMBERED_TOOLS = 10_000
+_SESSION_GRACE = 600.0  # How long past its deadline an operation keeps the session of its call.
 
 
 def _is_due(moment: float | None, now: float) -> bool:
@@ -68,10 +70,28 @@ class Prober:
         # A factory can declare several tools of one name, each with a probe of its own account.
         self._owners: OrderedDict[str, Tool] = OrderedDict()
 
-    def remember(self, operation_id: str, tool: Tool) -> None:
+    def remember(self, operation_id: str, tool: Tool, *, is_retry: bool = False) -> None:
+        """Call this inside the call that dispatches or retries the operation."""
+        self.note_session(operation_id, tool, is_retry=is_retry)
         self._owners[operation_id] = tool
         if len(self._owners) > _MAX_REMEMBERED_TOOLS:
             self._owners.popitem(last=False)
+
+    def note_session(self, operation_id: str, tool: Tool, *, is_retry: bool) -> None:
+        """Make the current call's session the operation's.
+
+        A retry may come through another server, so it replaces only a session that has closed.
+        """
+        contract, probe = tool.contract, tool.contract.probe
+        if probe is None or probe._tool is None:
+            return
+        call = session_context(contract.name)
+        if call is None or (
+            is_retry and self.sessions.bound(call.owner, operation_id, probe._tool)
+        ):
+            return
+        needed = (contract.settle or 0) + probe.lag + contract.deadline + _SESSION_GRACE
+        self.sessions.bind(call.owner, operation_id, call.session, self._ledger.clock() + needed)
 
     def owns(self, operation_id: str) -> bool:
         """Whether a tool in this process has dispatched or retried the operation."""
@@ -145,15 +165,16 @@ class Prober:
             if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
                 return Check.DONE
             so_far = transaction.assess(record)
-            # Noted before the look for a session, so that an offer made meanwhile is not missed.
-            self.waiting[operation_id] = Owner(record.tenant, record.principal)
-            session = self._session_of(record, tool)
-            if session is None and _probing_tool(tool):
-                return Check.NO_SESSION
-            self.waiting.pop(operation_id, None)
             probing = _is_due(so_far.awaited_probe_at, transaction.now) or (
                 eager and _may_probe_early(operation_id, so_far, tool, transaction.now)
             )
+            choice = None
+            if (
+                probing
+                and _probing_tool(tool)
+                and not (choice := self._await_session(record, tool, so_far))
+            ):
+                return Check.NO_SESSION
             if probing or _is_due(so_far.outcome_check_at, transaction.now):
                 # Should a probe outlast the claim, the worst outcome is a second probe.
                 record.claimed_until = transaction.now + self._ledger.settings.lease
@@ -164,9 +185,10 @@ class Prober:
             self.note_skipped_probe(transaction, record)
 
         operation = self._operation(record, so_far.history, tool)
-        operation._session = session  # Its caller's request may have ended since.
+        if choice:
+            operation._session = choice.session  # Its caller's request may have ended since.
         if probing:
-            self._probe(tool, operation)
+            self._probe(tool, operation, may_be_elsewhere=bool(choice and not choice.is_certain))
         else:
             self._check_outcome(tool, operation)
         return Check.DONE
@@ -187,14 +209,33 @@ class Prober:
             next_key(record.subject.id, history),
             partial(tool.hash_of, secret=self._ledger.settings.hash_key),
         )
-        operation._session = self._session_of(record, tool)
+        if choice := self._session_of(record, tool):
+            operation._session = choice.session
         return operation
 
-    def _session_of(self, record: Record, tool: Tool) -> ProbeSession | None:
+    def _session_of(self, record: Record, tool: Tool) -> Choice | None:
         name = _probing_tool(tool)
-        return self.sessions.find(Owner(record.tenant, record.principal), name) if name else None
+        return self.sessions.choose(_owner_of(record), record.subject.id, name) if name else None
 
-    def _probe(self, tool: Tool, operation: Operation) -> None:
+    def _await_session(self, record: Record, tool: Tool, so_far: Assessment) -> Choice | None:
+        """The session for a probe that is due. With none, the operation waits for one."""
+        # Noted before the look for a session, so that an offer made meanwhile is not missed.
+        self.waiting[record.subject.id] = _owner_of(record)
+        if choice := self._session_of(record, tool):
+            self.waiting.pop(record.subject.id, None)
+            return choice
+        if so_far.state is State.DONE:
+            return None  # The probe would only look again for a late duplicate.
+        warn(
+            f"the probe of {tool.contract.name} waits, because the operation's caller has no open "
+            f"session with the tool {_probing_tool(tool)}. Give that tool to the same agent or MCP "
+            "server; the caller's next call then lets the probe run. `otel-effects reconcile`, "
+            "@effect alone and custom adapters have no session, and need an http or Python probe"
+        )
+        return None
+
+    def _probe(self, tool: Tool, operation: Operation, *, may_be_elsewhere: bool) -> None:
+        """`may_be_elsewhere` says that the session may be of another server or account."""
         probe, operation_id = tool.contract.probe, operation._id
         start = self._ledger.clock()
         found = None
@@ -206,7 +247,11 @@ class Prober:
                 return
             own = attribute(found or [], record, transaction, by_id=operation._named)
             authority = probe.authority if probe and own.certain else Authority.HEURISTIC
-            blind = not own.matches and self._may_be_other_account(tool, operation_id)
+            if may_be_elsewhere and own.matches and not operation._named:
+                authority = Authority.HEURISTIC  # Another account may hold an entry that is alike.
+            blind = not own.matches and (
+                may_be_elsewhere or self._may_be_other_account(tool, operation_id)
+            )
             key = operation._key if operation._key_taken else None
             blind |= not tool.contract.can_find(History(record.evidence).live, by_key=key)
             if blind and authority is Authority.AUTHORITATIVE:
@@ -223,6 +268,8 @@ class Prober:
             if record.own_hash and reading.request_hash == record.own_hash:
                 reading = replace(reading, request_hash=operation.request_hash)
             add_reading(transaction, record, reading)
+            if _probing_tool(tool) and not _needs_session(transaction.assess(record)):
+                self.sessions.unbind(_owner_of(record), operation_id)
         for superseded_id, match in own.late if authority is not Authority.HEURISTIC else ():
             with self._ledger.transaction() as transaction:
                 if superseded := transaction.get(superseded_id):
@@ -286,6 +333,14 @@ class Prober:
 
 def _probing_tool(tool: Tool) -> str | None:
     return tool.contract.probe._tool if tool.contract.probe else None
+
+
+def _owner_of(record: Record) -> Owner:
+    return Owner(record.tenant, record.principal)
+
+
+def _needs_session(so_far: Assessment) -> bool:
+    return so_far.state is not State.DONE or so_far.probe_at is not None
 
 
 def _last_span(record: Record) -> SpanId | None:

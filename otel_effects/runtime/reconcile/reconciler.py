@@ -81,6 +81,7 @@ class Reconciler:
             # A tool may have been declared since, or a row repaired.
             self._without_tool, self._damaged = set(), set()
             self._prober.waiting.clear()
+            self._prober.sessions.expire(self._ledger.clock())
             with self._ledger.transaction() as transaction:
                 if transaction.sql.prune(transaction.now, _PRUNE_PAGE) < _PRUNE_PAGE:
                     self._prune_at = transaction.now + _HOUSEKEEPING_INTERVAL

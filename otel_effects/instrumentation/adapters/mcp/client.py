@@ -7,12 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
+from otel_effects.contracts.errors import Inconclusive
 from otel_effects.instrumentation import catalog
 from otel_effects.instrumentation.adapters.mcp import compat, middleware, sending, tasks
 from otel_effects.instrumentation.api import async_hook
+from otel_effects.instrumentation.definitions.mcp_listing import for_routing
 from otel_effects.instrumentation.hooks import Adapter, Hook, module_exists
 from otel_effects.instrumentation.patching import Wrapper
-from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.instrumentation.siblings import probing_tools, refuse_unlisted
+from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.guard.results import ResultForm
 from otel_effects.telemetry.diagnostics import contained
@@ -20,8 +23,11 @@ from otel_effects.telemetry.diagnostics import contained
 # A call carries neither hints nor a schema, so each session's listings are remembered.
 _listed: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 _called: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+_closed: weakref.WeakSet[Any] = weakref.WeakSet()
 _MAX_PAGES = 100
 _LISTING_TIMEOUT = 10.0
+# The entries of `_meta` that are about one call, and so are not passed on to a probe's.
+_PER_CALL = compat.CALL, "progressToken", "progress_token", "traceparent", "tracestate"
 
 
 async def _remember(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
@@ -70,6 +76,34 @@ def _schema(session: Any, name: str) -> Any:
     return None if first is None else schema
 
 
+async def _close(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+    with contained("noting that an MCP session has closed"):
+        _closed.add(session)
+    return await wrapped(*args, **kwargs)
+
+
+def _sibling(session: Any, meta: Mapping[str, Any] | None, name: str) -> Sibling | None:
+    """A server that has a write may have its probing tool on a page that nobody has listed yet."""
+    known = _listed.get(session, {}), _called.get(session, {})
+    signs = name, *probing_tools().get(name, ())
+    if session in _closed or not any(sign in tools for sign in signs for tools in known):
+        return None
+
+    async def call(arguments: Mapping[str, Any]) -> Any:
+        with for_routing():  # A probing tool may be hidden from the model.
+            await _list_until(session, name)
+        if name not in _listed.get(session, ()):
+            refuse_unlisted(name)
+        # The caller's own entries may say who it is.
+        own = {k: v for k, v in (meta or {}).items() if k not in _PER_CALL}
+        result = await session.call_tool(name, dict(arguments), **({"meta": own} if own else {}))
+        if (failure := compat.failure(result)) and failure.refusal:
+            raise Inconclusive(f"the server refused {name} as {failure.refusal.error}")
+        return result
+
+    return Sibling(call, needs_loop=True)
+
+
 def _describe(wrapped: Any, session: Any, args: Any, kwargs: Any) -> ToolCall:
     bound = inspect.signature(wrapped).bind(*args, **kwargs)
     name, arguments = bound.arguments["name"], bound.arguments.get("arguments") or {}
@@ -95,6 +129,7 @@ def _describe(wrapped: Any, session: Any, args: Any, kwargs: Any) -> ToolCall:
         read_only=compat.is_read_only(getattr(tools.get(name), "annotations", None)),
         agent_tools=tools,
         forwards_to=name,
+        _siblings=partial(_sibling, session, bound.arguments.get("meta")),
     )
 
 
@@ -118,6 +153,7 @@ def _hooks(_: str) -> list[Hook]:
     found = [
         Hook(session, "ClientSession.call_tool", partial(_call_tool, _intercept)),
         Hook(session, "ClientSession.list_tools", _remember),
+        Hook(session, "ClientSession.__aexit__", _close),
         Hook(session, "ClientSession.send_request", tasks.read_answer),
     ]
     # Each of these features is only in some versions of the SDK.

@@ -40,6 +40,12 @@ def is_read_only(annotations: Any) -> bool:
     return field(annotations, "read_only_hint", "readOnlyHint") is True
 
 
+def is_langchain_mcp(function: object) -> bool:
+    """Whether a LangChain tool's function only calls an MCP server."""
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith(("langchain.mcp.", "langchain_mcp_adapters."))
+
+
 def outgoing(tool: str) -> dict[str, Any]:
     """The `_meta` entry for the call that is being made."""
     with contained("describing a call to its server"):

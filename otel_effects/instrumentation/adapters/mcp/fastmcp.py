@@ -1,5 +1,7 @@
 """FastMCP's server. Its client goes through the MCP SDK's."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from otel_effects.instrumentation.adapters.mcp import compat
@@ -7,7 +9,8 @@ from otel_effects.instrumentation.adapters.mcp.server import served_request
 from otel_effects.instrumentation.api import async_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.patching import wrap_tool_function
-from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.instrumentation.siblings import refuse_unlisted
+from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.errors import Refused
 from otel_effects.runtime.guard.results import ResultForm
 
@@ -34,6 +37,21 @@ def _result_form() -> ResultForm:
     return ResultForm("fastmcp", CallToolResult, unwrap, wrap)
 
 
+def _sibling(context: Any, name: str) -> Sibling | None:
+    """Only a server's own tools are known without waiting. A proxy's or a mounted one's are not."""
+    if (server := context._fastmcp()) is None:
+        return None
+    is_own = any(part.name == name for part in list(server._local_provider._components.values()))
+    if not (is_own or len(server.providers) > 1 or server._transforms):
+        return None
+
+    async def call(arguments: Mapping[str, Any]) -> Any:
+        tool = await server.get_tool(name) or refuse_unlisted(name)
+        return await tool._run(dict(arguments))
+
+    return Sibling(call, needs_loop=not is_own)
+
+
 def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
     from fastmcp.server.dependencies import get_context
 
@@ -56,6 +74,7 @@ def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
         context=context,
         function=wrap_tool_function(tool, "fn"),
         forwards_to=getattr(source, "_backend_name", None) or source.name,
+        _siblings=partial(_sibling, context) if context else None,
     )
 
 

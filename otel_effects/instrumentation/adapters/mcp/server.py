@@ -11,10 +11,12 @@ from otel_effects.core.evidence import Transport
 from otel_effects.instrumentation import hooks
 from otel_effects.instrumentation.adapters.mcp import compat
 from otel_effects.instrumentation.api import async_hook
+from otel_effects.instrumentation.definitions.mcp_listing import for_routing
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.interceptor import Interceptor
 from otel_effects.instrumentation.patching import wrap_tool_function
-from otel_effects.instrumentation.tool_call import ToolCall
+from otel_effects.instrumentation.siblings import refuse_unlisted
+from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.context import CALL
 from otel_effects.runtime.execution.layer import Body
 from otel_effects.telemetry.diagnostics import contained
@@ -83,7 +85,40 @@ def _describe_tool(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
         context=context,
         function=wrap_tool_function(tool, "fn"),
         forwards_to=tool.name,
+        _siblings=partial(_sibling_tool, context),
     )
+
+
+def _sibling_tool(context: Any, name: str) -> Sibling | None:
+    server = getattr(context, "_mcp_server", None) or getattr(context, "_fastmcp", None)
+    if server is None or (tool := server._tool_manager.get_tool(name)) is None:
+        return None
+    return Sibling(lambda arguments: tool.run(dict(arguments), context=context))
+
+
+def _sibling_handler(server: Any, handler: Any, context: Any, params: Any, name: str) -> Sibling:
+    """A handler may not look at the name, and must not take a probe for its write."""
+
+    async def call(arguments: Mapping[str, Any]) -> Any:
+        lister = server.get_request_handler("tools/list") or refuse_unlisted(name)
+        with for_routing():  # A probing tool may be hidden from the model.
+            listing = await lister.handler(context, lister.params_type())
+        if all(tool.name != name for tool in listing.tools):
+            refuse_unlisted(name)
+        request = type(params)(name=name, arguments=dict(arguments), _meta=params.meta)
+        return await handler(context, request)
+
+    return Sibling(call)
+
+
+def _sibling_handler_v1(server: Any, handler: Any, name: str) -> Sibling:
+    async def call(arguments: Mapping[str, Any]) -> Any:
+        if await server._get_cached_tool_definition(name) is None:
+            refuse_unlisted(name)
+        result = await handler(name, dict(arguments))
+        return result[1] if isinstance(result, tuple) else result  # The structured content.
+
+    return Sibling(call)
 
 
 def _meta_of(holder: Any) -> Any:
@@ -93,7 +128,7 @@ def _meta_of(holder: Any) -> Any:
         return None  # Called in process, outside any request.
 
 
-def _describe_handler(wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall:
+def _describe_handler(server: Any, wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall:
     context, params = args
     arguments = params.arguments or {}
 
@@ -102,7 +137,13 @@ def _describe_handler(wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall:
         return wrapped(context, params.model_copy(update=update) if filled else params)
 
     return served_request(
-        params.name, context.meta, params, arguments=arguments, proceed=proceed, context=context
+        params.name,
+        context.meta,
+        params,
+        arguments=arguments,
+        proceed=proceed,
+        context=context,
+        _siblings=partial(_sibling_handler, server, wrapped, context, params),
     )
 
 
@@ -113,6 +154,7 @@ def _describe_handler_v1(server: Any, wrapped: Any, _: Any, args: Any, kwargs: A
         _meta_of(server),
         arguments=arguments,
         proceed=lambda filled: wrapped(name, {**arguments, **filled}),
+        _siblings=partial(_sibling_handler_v1, server, wrapped),
     )
 
 
@@ -134,14 +176,16 @@ def _intercepted(handler: Any, describe: Callable[..., ToolCall]) -> Any:
 
 def _new_server(wrapped: Any, server: Any, args: Any, kwargs: Any) -> Any:
     if handler := kwargs.get("on_call_tool"):
-        kwargs = {**kwargs, "on_call_tool": _intercepted(handler, _describe_handler)}
+        describe = partial(_describe_handler, server)
+        kwargs = {**kwargs, "on_call_tool": _intercepted(handler, describe)}
     return wrapped(*args, **kwargs)
 
 
 def _new_handler(wrapped: Any, server: Any, args: Any, kwargs: Any) -> Any:
     bound = inspect.signature(wrapped).bind(*args, **kwargs)
     if bound.arguments.get("method") == "tools/call" and "handler" in bound.arguments:
-        bound.arguments["handler"] = _intercepted(bound.arguments["handler"], _describe_handler)
+        describe = partial(_describe_handler, server)
+        bound.arguments["handler"] = _intercepted(bound.arguments["handler"], describe)
     return wrapped(*bound.args, **bound.kwargs)
 
 
