@@ -5,19 +5,23 @@ import sys
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from otel_effects.analysis.files import read_spans
 from otel_effects.analysis.writers import Writers
 from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, print_json, say, warn
+from otel_effects.cli.servers import HeaderOption, UrlOption, named_server
 from otel_effects.cli.sources import open_source
 from otel_effects.cli.starter import starter_config
 from otel_effects.contracts.contract import MAX_NAME
 from otel_effects.lint.definitions import (
+    Definition,
     KnownTool,
+    definitions,
     holds_traces,
+    known_tool,
     listed_tools,
     recorded_tools,
     suggest,
@@ -27,48 +31,95 @@ from otel_effects.store import combined
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.span_data import SpanData
 
+if TYPE_CHECKING:
+    from otel_effects.proxy.server import Server
+
+_Tool = TypeVar("_Tool", KnownTool, Definition)
+
 
 def init(
-    source: Annotated[
-        str | None,
+    sources: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="[FILE]",
+            metavar="[FILE | -- COMMAND...]",
             help="OTLP/JSON traces, or an MCP tools/list result; - is stdin. By default, the "
-            "calls in the store.",
+            "calls in the store. With --mcp, the command that starts the server.",
         ),
     ] = None,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - is stdout.")
     ] = "otel-effects.yaml",
+    mcp: Annotated[
+        bool, typer.Option("--mcp", help="Ask an MCP server for its tools, to put it behind proxy.")
+    ] = False,
+    url: UrlOption = None,
+    headers: HeaderOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a commented starter config. With --json, only list what it would hold."""
-    found, label = _in_store(store) if source is None else _in_file(source)
-    tools = [tool for tool in found if _can_be_declared(tool.name)]
-    if left_out := len(found) - len(tools):
-        warn(f"{label}: left out {left_out} tool(s); a name is 1 to {MAX_NAME} characters of text")
-    if not tools:
-        raise BadUsage(f"{label}: found no tools")
+    if mcp or url or headers:
+        _init_proxy(named_server(sources, url, headers), output, as_json=as_json)
+        return
+    if sources and len(sources) > 1:
+        raise BadUsage("init reads one file; for the command of an MCP server, add --mcp")
+    tools = _declarable(*(_in_file(sources[0]) if sources else _in_store(store)))
     if as_json:
         for tool in tools:
-            tool_class, why = suggest(tool)
-            print_json(
-                {"tool": tool.name, "class": tool_class, "why": why, "arguments": tool.arguments}
-            )
-    elif output == "-":
-        sys.stdout.write(starter_config(tools))
-    else:
-        try:
-            with Path(output).open("x", encoding="utf-8") as target:
-                target.write(starter_config(tools))
-        except OSError as error:
-            raise BadUsage(f"{output}: {error.strerror}; choose another with --output") from None
+            _describe(tool, *suggest(tool))
+    elif _write(starter_config(tools), output):
         say(f"wrote {len(tools)} tool(s) to {output}; check it, and set OTEL_EFFECTS_CONFIG")
         say(
             "next: give each write a partial probe, try it with `otel-effects verify`, observe "
             "until `otel-effects readiness` says ready, and then switch on `mode: enforce`"
         )
+
+
+def _init_proxy(server: "Server", output: str, *, as_json: bool) -> None:
+    from otel_effects.cli.own_session import session_with
+    from otel_effects.cli.proxy_starter import proxy_config, served_class
+
+    with session_with(server) as session:
+        listed = list(session.client.definitions.values())
+    try:
+        tools = _declarable(definitions(listed, warn), "the server")
+    except ValueError as error:
+        raise BadUsage(f"the server's tool list: {error}") from None
+    if as_json:
+        for tool in tools:
+            _describe(known_tool(tool), *served_class(tool))
+    elif _write(proxy_config(tools, server, None if output == "-" else Path(output)), output):
+        say(f"wrote {len(tools)} tool(s) to {output}; its first lines say what to give the host")
+        say(
+            "next: check each GUESS, try it with `otel-effects verify`, observe until "
+            "`otel-effects readiness` says ready, and then switch on `mode: enforce`"
+        )
+
+
+def _declarable(found: list[_Tool], label: str) -> list[_Tool]:
+    tools = [tool for tool in found if _can_be_declared(tool.name)]
+    if left_out := len(found) - len(tools):
+        warn(f"{label}: left out {left_out} tool(s); a name is 1 to {MAX_NAME} characters of text")
+    if not tools:
+        raise BadUsage(f"{label}: found no tools")
+    return tools
+
+
+def _describe(tool: KnownTool, tool_class: str, why: str) -> None:
+    print_json({"tool": tool.name, "class": tool_class, "why": why, "arguments": tool.arguments})
+
+
+def _write(text: str, output: str) -> bool:
+    """Returns whether it has gone to a file."""
+    if output == "-":
+        sys.stdout.write(text)
+        return False
+    try:
+        with Path(output).open("x", encoding="utf-8") as target:
+            target.write(text)
+    except OSError as error:
+        raise BadUsage(f"{output}: {error.strerror}; choose another with --output") from None
+    return True
 
 
 def _in_store(url: str | None) -> tuple[list[KnownTool], str]:

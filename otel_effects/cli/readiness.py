@@ -62,7 +62,14 @@ def readiness(
     """
     now = system_clock()
     earliest = -math.inf if since is None else now - _duration(since)
-    host_runs = declare_tools(app, config).host_runs or host_runs_are_on()
+    loaded = declare_tools(app, config)
+    host_runs = loaded.host_runs or host_runs_are_on()
+    # A host's proxies share one ledger, and a proxy's config speaks only for its own server.
+    service = service or loaded.proxy.service
+    broad = {entry.narrows.tool for entry in loaded.tools.values() if entry.narrows}
+    verbs = {name for name, entry in loaded.tools.items() if entry.narrows}
+    unreachable = {*loaded.hide, *broad - verbs}
+    for_proxy = bool(verbs) or "proxy" in loaded.model_fields_set
     declared = declared_tools() if app or config else {}
     contracts = {name: known.contract for name, known in declared.items()}
     with closing(open_store(store, create=False)) as opened:
@@ -80,9 +87,10 @@ def readiness(
         for name in sorted(contracts.keys() - {usage.tool for usage in seen})
     ]
     reviews = [
-        review(usage, min_writes=min_writes, host_runs=host_runs)
+        review(usage, min_writes=min_writes, host_runs=host_runs, for_proxy=for_proxy)
         for usage in (*seen, *unseen)
-        if tool in (None, usage.tool) and not (usage.contract and usage.contract.reads)
+        if (usage.tool == tool if tool else usage.tool not in unreachable)
+        and not (usage.contract and usage.contract.reads)
     ]
 
     if as_json:
@@ -91,9 +99,11 @@ def readiness(
     elif reviews:
         _print_report(reviews)
     if not reviews:
-        say(f"not ready: too little evidence; the store holds no write of {tool or 'any tool'}")
+        sought = (tool or "any tool") + (f" in {service}" if service else "")
+        say(f"not ready: too little evidence; the store holds no write of {sought}")
     elif not declared:
-        say("note: give --config or --app, so that the contracts as they stand are checked too")
+        options = "--config" if all(found.is_proxied for found in reviews) else "--config or --app"
+        say(f"note: give {options}, so that the contracts as they stand are checked too")
     if not reviews or not all(found.ready for found in reviews):
         raise typer.Exit(FINDINGS)
 
@@ -143,7 +153,10 @@ def _print_report(reviews: list[Review]) -> None:
     if text := _config_text(reviews):
         print_line()
         print_line("# Lines to change in the config. Keep each tool's other options.")
-        print_line("# If a tool has @effect, pass them to that: an entry can replace its contract.")
+        if not all(found.is_proxied for found in reviews):
+            print_line(
+                "# If a tool has @effect, pass them to that: an entry can replace its contract."
+            )
         for line in text.splitlines():
             print_line(line)
 

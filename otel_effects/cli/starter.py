@@ -55,10 +55,10 @@ def _entry(tool: KnownTool) -> str:
         keys = [name for name in tool.arguments if KEY_ARGUMENT.search(name)]
         names = [name for name in tool.required or tool.arguments if name not in keys]
         can_be_listed = names and all(map(is_path, names))
-        identity = f"[{', '.join(map(_scalar, names))}]" if can_be_listed else "all"
+        identity = f"[{', '.join(map(scalar, names))}]" if can_be_listed else "all"
         lines += [
             f"# identity: {identity}  # the arguments that name the operation, not its wording",
-            *(f"# key_argument: {_scalar(key)}  # {_KEYED}" for key in keys[:1]),
+            *(f"# key_argument: {scalar(key)}  # {_KEYED}" for key in keys[:1]),
             "# probe: {fn: 'your_module:find', authority: partial}",
             "# settle: 2m  # the longest that a request can take to show",
             "# wait: 3m  # a retry waits for the probe; keep it under the caller's own timeout",
@@ -66,10 +66,10 @@ def _entry(tool: KnownTool) -> str:
             "# recover: 'your_module:fetch'  # fetch(op, ref) rebuilds a result that was lost",
             "# mode: enforce",
         ]
-    return f"  {_scalar(tool.name)}:\n" + "".join(f"    {line}\n" for line in lines)
+    return f"  {scalar(tool.name)}:\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def _scalar(text: str) -> str:
+def scalar(text: str) -> str:
     """Quoted unless YAML is sure to read it back as the same text."""
     plain = re.fullmatch(r"[A-Za-z_][\w.-]*", text, re.ASCII)
     if plain and text.lower() not in ("true", "false", "null"):

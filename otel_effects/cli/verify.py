@@ -19,8 +19,9 @@ from otel_effects.cli.output import (
     print_table,
     say,
 )
+from otel_effects.cli.servers import CommandArgument, HeaderOption, UrlOption, named_server
 from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools, module_name
-from otel_effects.contracts.registry import Tool
+from otel_effects.contracts.durations import seconds
 from otel_effects.policy.mandates import Principal
 from otel_effects.testing.trial import DEFAULT_TIMEOUT, Trial
 from otel_effects.testing.trial_report import Report, Status
@@ -33,8 +34,15 @@ _INTERRUPTED = 130
 def verify(
     tool: Annotated[str, typer.Argument(metavar="TOOL", help="The tool's name.")],
     arguments: Annotated[str, typer.Option(metavar="JSON", help="The call's arguments.")],
+    command: CommandArgument = None,
     app: AppOption = None,
     config: ConfigOption = None,
+    mcp: Annotated[
+        bool,
+        typer.Option("--mcp", help="The tool is an MCP server's. COMMAND or --url implies it."),
+    ] = False,
+    url: UrlOption = None,
+    headers: HeaderOption = None,
     tenant: Annotated[
         str | None, typer.Option(metavar="NAME", help="The operation's tenant.")
     ] = None,
@@ -52,14 +60,37 @@ def verify(
     Exits with 1 if the contract is false, or could not be checked.
     """
     values, caller = _json_object("--arguments", arguments), _principal(principal)
+    if mcp or command or url or headers:
+        if app:
+            raise BadUsage("--app is for a tool in Python; an MCP server's needs only --config")
+        from otel_effects.cli.own_session import session_with
+        from otel_effects.cli.server_trial import contract_in, trial_on_server
+
+        server, loaded = named_server(command, url, headers), declare_tools(None, config)
+        contract, limit = contract_in(loaded, tool), _seconds(timeout)
+        with session_with(server) as session:
+            trial = trial_on_server(
+                session, loaded, contract, values, tenant=tenant, principal=caller, timeout=limit
+            )
+            verb = loaded.tools[tool].narrows
+            name = f"{verb.tool} (as {tool})" if verb else tool
+            _run(trial, f"the server's {name}", "server", agreed=yes, as_json=as_json)
+        return
+
     declare_tools(app, config)
     modules = [sys.modules[module_name(module)] for module in app or ()]
     with redirect_stdout(sys.stderr):  # A tool that prints would corrupt `--json`.
         found, trial = prepare_trial(
             tool, values, modules, config, tenant=tenant, principal=caller, timeout=timeout
         )
+    name = f"{found.function.__module__}.{getattr(found.function, '__qualname__', tool)}"
+    _run(trial, name, "app", agreed=yes, as_json=as_json)
+
+
+def _run(trial: Trial, name: str, owner: str, *, agreed: bool, as_json: bool) -> None:
+    """`owner` is the one whose credentials the calls of `name` use."""
     if trial.most_calls:
-        _ask(found, trial, agreed=yes)
+        _ask(trial, name, owner, agreed=agreed)
     try:
         with redirect_stdout(sys.stderr), _terminating_like_ctrl_c():
             trial.run(say)
@@ -70,6 +101,13 @@ def verify(
         _print(trial.report, as_json=as_json)
     if trial.report.status is not Status.PASSED:
         raise typer.Exit(FINDINGS)
+
+
+def _seconds(timeout: str) -> float:
+    try:
+        return seconds(timeout)
+    except ValueError as error:
+        raise BadUsage(f"--timeout: {error}") from None
 
 
 def _json_object(option: str, text: str) -> dict[str, Any]:
@@ -89,13 +127,11 @@ def _principal(text: str | None) -> Principal | None:
         raise BadUsage(f"--principal: takes id, role, resources and tenant: {error}") from None
 
 
-def _ask(tool: Tool, trial: Trial, *, agreed: bool) -> None:
+def _ask(trial: Trial, name: str, owner: str, *, agreed: bool) -> None:
     if not (agreed or (sys.stdin and sys.stdin.isatty())):
         raise BadUsage("verify makes real writes, and has no terminal to ask on; pass --yes")
-    function = tool.function
-    name = f"{function.__module__}.{getattr(function, '__qualname__', tool.contract.name)}"
     say(
-        f"This calls {name} {'once' if trial.most_calls == 1 else 'twice'}, with the app's own "
+        f"This calls {name} {'once' if trial.most_calls == 1 else 'twice'}, with the {owner}'s own "
         "credentials. The writes are real and are not undone, so use the provider's sandbox."
     )
     if trial.bound >= 1:

@@ -80,7 +80,16 @@ def listed_tools(
         found = definitions(read_json(file), lambda problem: warn(f"{name}: {problem}"))
     except ValueError as error:
         raise BadSource(f"{name}: neither OTLP/JSON nor a tool list: {error}") from None
-    return list({tool.name: _known(tool) for tool in found if not tool.built_in}.values())
+    return list({tool.name: known_tool(tool) for tool in found if not tool.built_in}.values())
+
+
+def known_tool(tool: Definition) -> KnownTool:
+    return KnownTool(
+        tool.name,
+        arguments=list(_member(tool.schema or {}, dict, "properties") or ()),
+        required=[str(name) for name in _member(tool.schema or {}, list, "required") or ()],
+        read_only=(tool.hints or {}).get("readOnlyHint"),
+    )
 
 
 def read_json(file: io.BufferedReader) -> Any:
@@ -190,15 +199,6 @@ def _definition(number: int, entry: Any) -> Definition:
         meta=_member(body, dict, "_meta", "meta") or {},
         built_in=built_in,
         entry=entry,
-    )
-
-
-def _known(tool: Definition) -> KnownTool:
-    return KnownTool(
-        tool.name,
-        arguments=list(_member(tool.schema or {}, dict, "properties") or ()),
-        required=[str(name) for name in _member(tool.schema or {}, list, "required") or ()],
-        read_only=(tool.hints or {}).get("readOnlyHint"),
     )
 
 

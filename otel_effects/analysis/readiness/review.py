@@ -8,7 +8,7 @@ from otel_effects.analysis.readiness.usage import Refusals, Usage
 from otel_effects.contracts.contract import Contract
 from otel_effects.contracts.durations import duration_text
 from otel_effects.core.admission import Refusal
-from otel_effects.core.evidence import Doubt, Terms, ToolClass
+from otel_effects.core.evidence import Authority, Doubt, Terms, ToolClass
 from otel_effects.core.probe_record import Conflict
 from otel_effects.core.verdict import Reason
 
@@ -32,6 +32,7 @@ class Review:
     """A tool is ready if there are no `reasons` against it. `notes` are advice."""
 
     usage: Usage
+    is_proxied: bool = False  # The proxy guards the tool, so advice for Python does not apply.
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     changes: dict[str, object] = field(default_factory=dict)  # The tool's options to set.
@@ -53,6 +54,11 @@ class Review:
         return self.usage.latest.terms if self.usage.latest else Terms()
 
     @property
+    def has_probe(self) -> bool:
+        """True also of a probe that only `enforce` can run, because it looks for a stamp."""
+        return self.terms.probed or bool(self.contract and self.contract.probe)
+
+    @property
     def lag(self) -> float:
         return self.contract.probe.lag if self.contract and self.contract.probe else self.usage.lag
 
@@ -70,10 +76,11 @@ class Review:
         return required
 
 
-def review(usage: Usage, *, min_writes: int, host_runs: bool) -> Review:
-    result, contract = Review(usage), usage.contract
+def review(usage: Usage, *, min_writes: int, host_runs: bool, for_proxy: bool = False) -> Review:
+    """`for_proxy` says that the config is a proxy's."""
+    result, contract = Review(usage, for_proxy or usage.in_connections), usage.contract
     if not usage.operations:
-        result.reasons.append(_why_unseen(usage, contract))
+        result.reasons.append(_why_unseen(result))
         return result
     if usage.acknowledged < min_writes:
         result.reasons.append(
@@ -114,14 +121,20 @@ def config_entries(reviews: list[Review]) -> dict[str, dict[str, object]]:
     return entries
 
 
-def _why_unseen(usage: Usage, contract: Contract | None) -> str:
-    if contract is None:
+def _why_unseen(result: Review) -> str:
+    if result.contract is None:
+        init = "init --mcp" if result.is_proxied else "init"
         return (
             "it is undeclared, so enforce would not guard it; give it a class, or `class: read` if "
-            "it changes nothing (`otel-effects init` writes a config to start from)"
+            f"it changes nothing (`otel-effects {init}` writes a config to start from)"
         )
-    if usage.undeclared_calls:
+    if result.usage.undeclared_calls:
         return "too little evidence: it was never seen since it was declared; observe for longer"
+    if result.is_proxied:
+        return (
+            "it is declared, and was never seen; check that the host starts the proxy with this "
+            "config and store, or `hide` it if the model has no use for it"
+        )
     return "it is declared, and was never seen; check its name, and that this is its agent's store"
 
 
@@ -131,20 +144,22 @@ def _check_refusals(result: Review, cause: WouldRefuse, refusals: Refusals) -> N
     if motive is Motive.RETRY:
         _suggest_wait(result, calls)
         if cause.code is Refusal.REQUEST_CHANGED:
+            options = "`rejected`" if result.is_proxied else "`rejects` or `rejected`"
             result.notes.append(
                 f"{calls} changed the request after a failure; if that failure means that nothing "
-                "was done, name it in `rejects` or `rejected`, and a correction will go out at once"
+                f"was done, name it in {options}, and a correction will go out at once"
             )
     elif motive is Motive.UNHASHABLE:
+        whose = "proxy's" if result.is_proxied else "agent's"
         result.reasons.append(
-            f"the arguments of {calls} could not be hashed; the agent's log names the argument, "
+            f"the arguments of {calls} could not be hashed; the {whose} log names the argument, "
             f"which must become plain data or go under `ignore`; {_SINCE_HINT}"
         )
     elif motive is Motive.CORRECTION:
         if not (contract and contract.supersedes):
             result.reasons.append(f"{calls} corrected a request that had no effect")
             result.changes["supersede"] = True
-    elif _may_repeat(contract, refusals.shortest_gap):
+    elif _may_repeat(result, refusals.shortest_gap):
         return
     elif motive is Motive.DELIBERATE:
         result.reasons.append(
@@ -160,10 +175,13 @@ def _check_refusals(result: Review, cause: WouldRefuse, refusals: Refusals) -> N
         result.changes["on_repeat"] = "return"
 
 
-def _may_repeat(contract: Contract | None, gap: float) -> bool:
-    """An operation does not record each call's turn, so `next_turn` is taken at its word."""
-    repeats = contract.repeats if contract else None
-    return repeats <= gap if isinstance(repeats, float) else repeats in ("allow", "next_turn")
+def _may_repeat(result: Review, gap: float) -> bool:
+    """An operation does not record each call's turn, so `next_turn` is taken at its word, except
+    in a connection, which has no turns."""
+    repeats = result.contract.repeats if result.contract else None
+    if repeats == "next_turn":
+        return not result.usage.in_connections
+    return repeats <= gap if isinstance(repeats, float) else repeats == "allow"
 
 
 def _suggest_repeats(result: Review) -> None:
@@ -177,7 +195,7 @@ def _suggest_repeats(result: Review) -> None:
 
 def _suggest_wait(result: Review, calls: str) -> None:
     terms, contract = result.terms, result.contract
-    if not terms.probed or (contract and contract.wait) or "wait" in result.changes:
+    if not result.has_probe or (contract and contract.wait) or "wait" in result.changes:
         return
     wait = duration_text(math.ceil((terms.settle or 0) + result.lag + _WAIT_MARGIN))
     result.notes.append(
@@ -189,7 +207,7 @@ def _suggest_wait(result: Review, calls: str) -> None:
 
 def _check_probe(result: Review, min_writes: int) -> None:
     usage = result.usage
-    if not (result.terms.probed or (result.contract and result.contract.probe)):
+    if not result.has_probe:
         result.notes.append("with no probe at work, each unknown outcome goes to a person")
         return
     for probe in usage.probes:
@@ -213,7 +231,12 @@ def _check_probe(result: Review, min_writes: int) -> None:
             f"only enforce adds the `stamp`, so {usage.unstamped} write(s) say nothing of the "
             "probe; try it with `otel-effects verify` before you switch on"
         )
-    if result.terms.settle is None:
+    declared = result.contract.probe if result.contract else None
+    if declared and declared.authority is not Authority.AUTHORITATIVE:
+        result.notes.append(
+            f"its probe is {declared.authority}, so an empty answer will never allow a retry"
+        )
+    elif result.terms.settle is None:
         result.notes.append("it has no `settle`, so an empty answer will never allow a retry")
 
 
@@ -235,7 +258,21 @@ def _check_delays(result: Review) -> None:
 def _check_runs(result: Review, *, host_runs: bool) -> None:
     contract, calls = result.contract, result.usage.calls_without_run
     needless = contract and (contract.scope == "service" or contract.repeats == "allow")
-    if not calls or needless or result.tool_class is ToolClass.UPSERT:
+    if needless or result.tool_class is ToolClass.UPSERT:
+        return
+    if result.usage.in_connections:
+        result.notes.append(
+            "its runs are the host's connections, so a success that the host has heard of can be "
+            "repeated after it reconnects; `scope: service` would prevent that"
+        )
+    if not calls:
+        return
+    if result.is_proxied:
+        result.reasons.append(
+            f"{calls} call(s) had neither a named run nor a connection, so a finished call could "
+            "be sent again; have the host name its run in `_meta`, or set `scope: service`, or "
+            f"`repeats: allow` if that is no harm; {_SINCE_HINT}"
+        )
         return
     result.reasons.append(
         f"{calls} call(s) had no run, so a finished step would be sent again; call it inside "

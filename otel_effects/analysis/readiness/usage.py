@@ -1,5 +1,6 @@
 """Sums up what a store holds of each tool."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from otel_effects.core.history import History
 from otel_effects.core.probe_record import Observation, ProbeRecord, observe
 from otel_effects.core.verdict import Reason
 from otel_effects.store.record import Record
+
+_CONNECTION = re.compile("mcp-[0-9a-f]{24}")  # The proxy names a connection's run so.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,6 +41,7 @@ class Usage:
     calls: int = 0
     undeclared_calls: int = 0
     calls_without_run: int = 0
+    in_connections: bool = False  # Some run was a host's connection to the proxy.
     resends: int = 0
     rekeyed: int = 0  # Retries under another key than the first, which `enforce` would have kept.
     would_refuse: dict[WouldRefuse, Refusals] = field(default_factory=dict)  # Keys have no gap.
@@ -47,6 +51,7 @@ class Usage:
     def add(self, record: Record, now: float) -> None:
         assessment = assess(record.evidence, now)
         history = assessment.history
+        self.in_connections |= bool(_CONNECTION.fullmatch(record.subject.run_id or ""))
         if record.subject.tool_class is ToolClass.UNKNOWN:
             self.undeclared_calls += len(history.dispatched)
             return
