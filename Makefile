@@ -7,6 +7,9 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --n
 WITH_LOWEST := tests/core tests/store tests/telemetry tests/cli/test_ops.py tests/cli/test_setup.py \
 	tests/instrumentation tests/surface/test_boundary.py tests/surface/test_mcp.py \
 	tests/processor/test_protocol.py tests/processor/test_access.py -k 'not openais'
+# Where .ci/run puts Node. It goes first, because the Node on the PATH may be too old.
+WITH_NODE := PATH="$${XDG_CACHE_HOME:-$$HOME/.cache}/otel-effects/node/bin:$$PATH"
+NPM_READY := node_modules/.package-lock.json
 # Two workers a core, because many tests wait for a server. `WORKERS=0` runs them in one process.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 8))')
 # A file stays with one worker, so that its shared servers start once. Files go out in the order of
@@ -27,13 +30,13 @@ check: WORKERS = auto
 check: lint
 	$(BIN)/pytest $(PARALLEL) --quiet -m 'not slow' -k 'not postgresql'
 
-test: .venv/.ready-to-test $(CREWAI)/.ready
+test: .venv/.ready-to-test $(CREWAI)/.ready $(NPM_READY)
 	$(BIN)/python -m tests.support.collector
 	$(BIN)/pytest $(PARALLEL)
 	$(CREWAI)/bin/pytest $(PARALLEL) tests/frameworks_crewai
 
 # Installs outside the checkout, from a wheel and from git, and then tries the oldest dependencies.
-shipping: .venv-lowest/.ready
+shipping: .venv-lowest/.ready $(NPM_READY)
 	.venv-lowest/bin/pytest $(PARALLEL) tests/shipping $(WITH_LOWEST)
 
 bench: .venv-bench/.ready
@@ -82,3 +85,8 @@ $(READY): locks/demo.txt pyproject.toml
 
 .venv-%/.ready: locks/%.txt pyproject.toml
 	$(install)
+
+# With no npm, nothing is installed, and the tests that need Node skip.
+$(NPM_READY): package.json package-lock.json
+	export $(WITH_NODE); if command -v npm > /dev/null; then \
+		npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier; fi
