@@ -1,4 +1,4 @@
-"""python -m benchmarks.bench [calls] [resends] [loop] [hashing] [ingest] [scale] [postgres]
+"""python -m benchmarks.bench [calls] [resends] [loop] [hashing] [proxy] [ingest] [scale] [postgres]
 
 Each part runs in a process of its own. It exits with 1 if a ratio is off its target.
 """
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = "calls", "resends", "loop", "hashing", "ingest", "scale", "postgres"
+PARTS = "calls", "resends", "loop", "hashing", "proxy", "ingest", "scale", "postgres"
 
 
 def run_part(name: str) -> bool:
