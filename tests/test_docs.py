@@ -67,6 +67,13 @@ def test_the_config_sample_is_valid(tmp_path, page):
     assert "send_email" in read_config(tmp_path / "effects.yaml").contracts
 
 
+def test_the_proxy_sample_is_valid(tmp_path):
+    (tmp_path / "effects.yaml").write_text(samples(ROOT / "docs" / "proxy.md", "yaml")[0])
+    assert (
+        read_config(tmp_path / "effects.yaml").tools["close_issue"].narrows.tool == "update_issue"
+    )
+
+
 def test_the_results_sample_is_valid(tmp_path):
     (tmp_path / "effects.yaml").write_text(samples(ROOT / "docs" / "results.md", "yaml")[0])
     assert read_config(tmp_path / "effects.yaml").contracts["open_ticket"].rejects == (400, 422)

@@ -55,7 +55,7 @@ def doctor(
     checks = [
         *map(_framework, ADAPTERS),
         *(() if declared.policy.is_empty else map(_framework, DEFINITIONS)),
-        *_settings(),
+        *_settings(declared),
         _ledger(store),
         *_sqlite(store),
         _config(declared),
@@ -84,14 +84,14 @@ def _framework(adapter: Adapter) -> Check:
     return Check("framework", adapter.name, "ok", f"{version}: hooked once instrumented")
 
 
-def _settings() -> Iterator[Check]:
+def _settings(config: Config) -> Iterator[Check]:
     env = os.environ.get
     disabled = env("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").split(",")
     if {name.strip() for name in disabled} & {"otel_effects", "*"}:
         detail = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS switches it off"
         yield Check("framework", "instrumentor", "error", detail)
 
-    service = Emitter().service_name()
+    service = config.proxy.service or Emitter().service_name()
     if service == UNKNOWN_SERVICE:
         detail = "set OTEL_SERVICE_NAME before enforcing: it is part of every operation id"
         yield Check("telemetry", "service", "warning", detail)

@@ -91,12 +91,12 @@ class Gate:
                 next=next(iter(successors), None),
             )
         other = self.policy.instead.get(self.verb)
-        step = other if other in permitted else None
+        step = other if other and self.policy.allows(self.principal, other) else None
         advice = f"Use {step} instead." if step else _TELL_THE_USER
         return Refused(
             Refusal.SCOPE_DENIED.value,
             f"That tool is not available to you, and this is permanent. {advice}",
-            permitted=permitted,
+            permitted=permitted or ([step] if step else []),
             next=step,
         )
 

@@ -71,7 +71,11 @@ class Client:
         )
 
     async def call_tool(
-        self, name: str, arguments: Mapping[str, Any], narrowing: Narrowing | None
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        narrowing: Narrowing | None,
+        meta: Mapping[str, object] | None = None,
     ) -> Result:
         """Raises as `result_in` does."""
         if narrowing:
@@ -79,7 +83,7 @@ class Client:
         if self.revision and self.link.is_http and name not in self.definitions:
             await self.list_tools()
         schema = self.definitions.get(name, {}).get("inputSchema")
-        params = {"name": name, "arguments": arguments}
+        params = {"name": name, "arguments": arguments} | ({"_meta": meta} if meta else {})
         return result_in(await self._request(messages.CALL_TOOL, params, schema))
 
     def exchange(self) -> Exchange:
@@ -96,10 +100,11 @@ class Client:
         return exchange
 
     async def _request(
-        self, method: str, params: Mapping[str, object], schema: object = None
+        self, method: str, params: Mapping[str, Any], schema: object = None
     ) -> Message:
         if self.revision:
-            params = {**params, "_meta": {messages.REVISION: self.revision, _CAPABILITIES: {}}}
+            envelope = {messages.REVISION: self.revision, _CAPABILITIES: {}}
+            params = {**params, "_meta": {**params.get("_meta", {}), **envelope}}
         request_id = f"otel-effects-{secrets.token_hex(8)}"  # No host would choose the same.
         message = messages.request(request_id, method, messages.as_raw(params))
         return await self.link.request(message, self.exchange(), schema)

@@ -61,6 +61,7 @@ class HttpLink:
         self._handshake: list[Message] = []
         self._shaking_hands = asyncio.Lock()
         self._initialized = asyncio.Event()
+        self._in_order = asyncio.Lock()
         self._tasks = Tasks()
 
     async def request(self, message: Message, exchange: Exchange, schema: object = None) -> Message:
@@ -75,8 +76,11 @@ class HttpLink:
         return answer
 
     async def send(self, message: Message, exchange: Exchange) -> Message | None:
-        if not (self._keeps_session and message.method == messages.INITIALIZED):
+        if not self._keeps_session:
             return await self._send(message, exchange)
+        if message.method != messages.INITIALIZED:
+            async with self._in_order:  # A host on stdio relies on the order of its notifications.
+                return await self._send(message, exchange)
         async with self._shaking_hands:
             self._handshake[1:] = [message]
             refusal = await self._send(message, exchange)

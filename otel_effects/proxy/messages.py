@@ -26,8 +26,10 @@ REVISION = "io.modelcontextprotocol/protocolVersion"  # In `_meta`, from 2026-07
 
 Id = str | int | float
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_elements = msgspec.json.Decoder(list[Raw]).decode
+_OBJECT, _LIST = msgspec.json.Decoder(dict[str, Raw]), msgspec.json.Decoder(list[Raw])
+# JSON allows half of a surrogate pair, as JavaScript writes when it cuts text short. msgspec does
+# not, so a byte that UTF-8 never uses stands in for the backslash while msgspec splits the text.
+_SURROGATE, _MASK = re.compile(rb"(\\\\)|\\(?=u[dD][89a-fA-F])"), b"\xff"
 # An id at the very start or end of a message. Anywhere else it could be that of an inner object.
 _ID, _VERSION = rb'"id"\s*:\s*(-?\d{1,20}|"[\w .:/-]*")\s*', rb'"jsonrpc"\s*:\s*"2\.0"\s*'
 _FIRST_ID = re.compile(
@@ -138,7 +140,7 @@ def messages_in(data: bytes) -> Message | list[Message]:
     if not data.startswith(b"["):
         return Message(data)
     try:
-        elements = _elements(data)
+        elements = list(map(_unmasked, _LIST.decode(_masked(data))))
     except (ValueError, RecursionError):
         raise BadMessage("is not JSON", data, PARSE_ERROR) from None
     if not 0 < len(elements) <= MAX_BATCH:
@@ -176,6 +178,23 @@ def answer(request_id: Id | None, result: object) -> Message:
 def error(request_id: Id | None, code: int, text: str, data: object = None) -> Message:
     details = {"code": code, "message": text} | ({} if data is None else {"data": data})
     return _message({"id": as_raw(request_id), "error": as_raw(details)})
+
+
+def _members(data: bytes | Raw) -> dict[str, Raw]:
+    try:
+        return _OBJECT.decode(data)
+    except msgspec.DecodeError:
+        return {name: _unmasked(raw) for name, raw in _OBJECT.decode(_masked(bytes(data))).items()}
+
+
+def _masked(data: bytes) -> bytes:
+    if _MASK in data:
+        raise ValueError("not UTF-8")
+    return _SURROGATE.sub(lambda found: found[1] or _MASK, data)
+
+
+def _unmasked(value: Raw) -> Raw:
+    return Raw(bytes(value).replace(_MASK, b"\\"))
 
 
 def _message(fields: Mapping[str, object]) -> Message:

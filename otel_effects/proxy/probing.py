@@ -1,11 +1,14 @@
 """Gives each caller's probes a session with the server, on that caller's own terms."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from otel_effects.contracts.errors import Inconclusive
+from otel_effects.instrumentation.adapters.mcp import compat
 from otel_effects.proxy import headers
 from otel_effects.proxy.client import Client
 from otel_effects.proxy.lines import on_thread
@@ -43,7 +46,19 @@ class ToolSession:
 
     async def _call(self, tool: str, arguments: Mapping[str, Any]) -> object:
         async with asyncio.timeout(_CALL_TIMEOUT), self._use() as client:
-            return await client.call_tool(tool, arguments, self._surface.verbs.get(tool))
+            if (name := self._surface.servers_name(tool)) not in client.definitions:
+                await client.list_tools()
+            if name not in client.definitions:  # Its "no such tool" could pass for "no such entry".
+                raise Inconclusive(f"the server does not list the tool {name}")
+            verb = self._surface.verbs.get(tool)
+            return await client.call_tool(tool, arguments, verb, _as_recorded(name))
+
+
+def _as_recorded(tool: str) -> dict[str, object]:
+    """An instrumented server makes no operation of a call that its client claims to record."""
+    some_id = secrets.token_hex(32)
+    ids = {"operation_id": some_id[:32], "evidence_id": some_id[:16], "request_hash": some_id}
+    return {compat.CALL: {"tool": tool, "key": some_id[:32], **ids}}
 
 
 def session_of(surface: Surface, client: Client) -> ToolSession:

@@ -71,7 +71,7 @@ class Surface:
             yield tool
             return
         for name in dict.fromkeys([tool["name"], *self.verbs]):
-            if self.servers_name(name) == tool["name"] and self.policy.allows(principal, name):
+            if self.servers_name(name) == tool["name"] and self.policy.shows(principal, name):
                 try:
                     yield self._with_limits(self.definition(name, tool), principal)
                 except ContractError as error:

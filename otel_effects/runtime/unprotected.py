@@ -22,7 +22,7 @@ def note_no_run(engine: Engine, tool: str) -> None:
             f"{tool} was called with no run, so the guard cannot tell a step that is replayed from "
             'a new one. Call it inside `with run(id)`, or declare scope="service", or set '
             "OTEL_EFFECTS_HOST_RUNS=true under LangGraph, Celery or Temporal. A new thread needs "
-            "contextvars.copy_context()"
+            "contextvars.copy_context(). An MCP host can name a run in _meta; see docs/proxy.md"
         )
     with _COUNTING:
         _counter(meter_provider).add(1, {"service": engine.service, "tool": tool})

@@ -136,7 +136,8 @@ class Trial:
         return Check(
             Status.FAILED,
             f"{lead}: it takes an older effect with like arguments for this operation's. Have the "
-            "tool store op.id, and the probe look for it",
+            "tool store op.id, as `stamp` does, and the probe look for it. If the identity names "
+            "one effect across all runs, set `scope: service`",
         )
 
     def _check_after(self) -> Check:

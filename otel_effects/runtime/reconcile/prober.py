@@ -227,10 +227,10 @@ class Prober:
         if so_far.state is State.DONE:
             return None  # The probe would only look again for a late duplicate.
         warn(
-            f"the probe of {tool.contract.name} waits, because the operation's caller has no open "
-            f"session with the tool {_probing_tool(tool)}. Give that tool to the same agent or MCP "
-            "server; the caller's next call then lets the probe run. `otel-effects reconcile`, "
-            "@effect alone and custom adapters have no session, and need an http or Python probe"
+            f"the probe of {tool.contract.name} waits for its caller's next call, because that "
+            f"caller has no open session with the tool {_probing_tool(tool)}. The same agent or "
+            "MCP server must have that tool. A proxy need not wait if it has --probe-header. "
+            "`reconcile`, @effect alone and custom adapters need an http or Python probe"
         )
         return None
 
