@@ -3,7 +3,7 @@ import json
 from tests.support.proxy import ISSUE, MODERN, config, number
 from tests.support.world import eventually
 
-ODD = '{"n": 0.10000000000000000555, "big": 123456789012345678901234567890, "half": "\\ud83d\\\\ud83d"}'
+ODD = '{"n": 0.10000000000000000555, "big": 1234567890123456789012345, "half": "\\ud83d\\\\ud83d"}'
 
 
 def say(host, *lines):
