@@ -52,9 +52,9 @@ def doctor(
     """
     Settings.from_environment()
     declared = declare_tools(app, config)
+    adapters = ADAPTERS if declared.policy.is_empty else (*ADAPTERS, *DEFINITIONS)
     checks = [
-        *map(_framework, ADAPTERS),
-        *(() if declared.policy.is_empty else map(_framework, DEFINITIONS)),
+        *(_framework(adapter, declared) for adapter in adapters),
         *_settings(declared),
         _ledger(store),
         *_sqlite(store),
@@ -70,17 +70,20 @@ def doctor(
         raise typer.Exit(FINDINGS)
 
 
-def _framework(adapter: Adapter) -> Check:
+def _framework(adapter: Adapter, config: Config) -> Check:
     version = adapter.version()
     if version is None:
         return Check("framework", adapter.name, "absent", "not installed")
-    for hook in adapter.hooks(version):
+    # The guard's hooks come first, so that a warning does not hide an error.
+    for hook in sorted(adapter.hooks(version), key=lambda hook: hook.for_probes):
+        if hook.for_probes and not config.probing_tools:
+            continue
         try:
             locate(importlib.import_module(hook.module), hook)
         except Exception as error:  # noqa: BLE001  Importing a framework can fail in any way.
             detail = f"{version}: cannot hook {hook.module}:{hook.target} ({type(error).__name__})"
-            status: Literal["warning", "error"] = "warning" if adapter.shows_limits else "error"
-            return Check("framework", adapter.name, status, detail)
+            still_guards = adapter.shows_limits or hook.for_probes
+            return Check("framework", adapter.name, "warning" if still_guards else "error", detail)
     return Check("framework", adapter.name, "ok", f"{version}: hooked once instrumented")
 
 

@@ -34,6 +34,15 @@ class Config(ConfigFile, frozen=True):
         return {name: self._contract(name, import_code=False) for name in self.tools}
 
     @cached_property
+    def probing_tools(self) -> dict[str, list[str]]:
+        """For each tool that is a probe, the writes that it probes."""
+        found: dict[str, list[str]] = {}
+        for name, entry in self.tools.items():
+            if entry.probing_tool:
+                found.setdefault(entry.probing_tool, []).append(name)
+        return found
+
+    @cached_property
     def policy(self) -> Policy:
         tools = self.tools.items()
         return Policy(

@@ -11,7 +11,7 @@ from opentelemetry.trace import TracerProvider
 from otel_effects.core.interruptions import reraise_interruption
 from otel_effects.instrumentation import hooks
 from otel_effects.instrumentation.interceptor import Interceptor
-from otel_effects.instrumentation.probe_sessions import is_a_probes
+from otel_effects.instrumentation.probe_sessions import belongs_to_a_probe
 from otel_effects.instrumentation.results import refusal_for
 from otel_effects.instrumentation.tool_call import ToolCall
 from otel_effects.runtime.errors import Refused
@@ -23,7 +23,7 @@ Describer = Callable[[Any, Any, Any, Any], ToolCall | None]
 
 def intercept(call: ToolCall) -> Any:
     """Make a sync call under its contract. Returns its result, or that of `call.refuse`."""
-    if is_a_probes(call):
+    if belongs_to_a_probe(call):
         return call.proceed({})
     try:
         layer = Interceptor(call)
@@ -45,7 +45,7 @@ def intercept(call: ToolCall) -> Any:
 
 async def intercept_async(call: ToolCall) -> Any:
     """As `intercept`, for a `call.proceed` that returns an awaitable."""
-    if is_a_probes(call):
+    if belongs_to_a_probe(call):
         return await call.proceed({})
     try:
         layer = Interceptor(call)
@@ -84,7 +84,7 @@ def async_hook(describe: Describer) -> Callable[..., Any]:
 def _described(describe: Describer, *invocation: Any) -> ToolCall | None:
     try:
         call = describe(*invocation)
-        return None if call is None or is_a_probes(call) else call
+        return None if call is None or belongs_to_a_probe(call) else call
     except Exception as error:  # noqa: BLE001  A framework can change in any way.
         reraise_interruption(error)
         module = sys.modules[getattr(describe, "func", describe).__module__]

@@ -43,6 +43,8 @@ class Catalog:
     tenant_source: Source | None = None
     principal_source: Source | Principal | None = None
     principals: Mapping[str, Principal] = field(default_factory=dict)  # By id.
+    # For each tool that is a probe, the writes that it probes.
+    probing_tools: Mapping[str, list[str]] = field(default_factory=dict)
     # These two import the user's code, and raise `ContractError`.
     whole_contract: Callable[[str], Contract] = undeclared
     import_function: Callable[[str], Any] = str

@@ -22,6 +22,9 @@ from otel_effects.telemetry.emitter import SCOPE
 from otel_effects.telemetry.metrics import MISFITS
 
 ALLOW_UNGUARDED = "OTEL_EFFECTS_ALLOW_UNGUARDED"
+_PROBES_MAY_WAIT = (
+    "a probe that is another tool may not run. Tools are still guarded. Use a supported version"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,7 @@ class Hook:
     module: str
     target: str  # A dotted path inside the module.
     wrapper: patching.Wrapper
+    for_probes: bool = False  # Only a probe that is another tool needs it. The guard does not.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,12 @@ class Adapter:
                 continue
         return None
 
+    def misfit(self, cause: str) -> str:
+        return (
+            f"the {self.name} adapter is tested with {self.tested_with} and does not fit "
+            f"{self.version()}, which {cause}"
+        )
+
 
 class Hooks:
     """The hooks of one `instrument()`."""
@@ -56,6 +66,7 @@ class Hooks:
         self.active = True
         self.meter_provider = meter_provider
         self._misfits: dict[str, str] = {}  # For each adapter that does not fit, the reason.
+        self._probe_misfits: list[str] = []  # The warning for each missing hook that is for probes.
         self._added: set[Adapter] = set()
 
     def add(self, adapter: Adapter) -> None:
@@ -77,10 +88,7 @@ class Hooks:
 
     def report_misfit(self, adapter: Adapter, cause: str, error: Exception | None = None) -> None:
         """Log and count it. Raises `ContractError` if enforced tools could now run unguarded."""
-        problem = (
-            f"the {adapter.name} adapter is tested with {adapter.tested_with} and does not fit "
-            f"{adapter.version()}, which {cause}"
-        )
+        problem = adapter.misfit(cause)
         if adapter.shows_limits:
             warn(f"{problem}, so the model may not be shown the limits. They are still enforced")
             return
@@ -100,6 +108,11 @@ class Hooks:
         """Raises `ContractError` if `config` enforces something and a framework does not fit."""
         for problem in self._misfits.values():
             _refuse_to_run_unguarded(config, problem)
+        self._warn_of_probe_misfits(config)
+
+    def _warn_of_probe_misfits(self, config: catalog.Catalog) -> None:
+        for warning in self._probe_misfits if config.probing_tools else ():
+            warn(warning)
 
     def _install(self, adapter: Adapter, hooks: list[Hook], module: ModuleType) -> None:
         wrap = _wrap_outside if adapter.shows_limits else patching.wrap
@@ -107,8 +120,13 @@ class Hooks:
             try:
                 wrap(*locate(module, hook), hook.wrapper)
             except AttributeError:
+                cause = f"has no {hook.module}:{hook.target}"
+                if hook.for_probes:
+                    self._probe_misfits.append(f"{adapter.misfit(cause)}, so {_PROBES_MAY_WAIT}")
+                    self._warn_of_probe_misfits(catalog.current)
+                    continue
                 try:
-                    self.report_misfit(adapter, f"has no {hook.module}:{hook.target}")
+                    self.report_misfit(adapter, cause)
                 except ContractError:
                     _on_next_import(module, partial(self._install, adapter, hooks))
                     raise

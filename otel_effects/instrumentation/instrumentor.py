@@ -113,6 +113,7 @@ def catalog_of(config: Config) -> catalog.Catalog:
         tenant_source=config.tenant,
         principal_source=config.principal,
         principals=config.principals,
+        probing_tools=config.probing_tools,
         whole_contract=config.whole_contract,
         import_function=import_reference,
     )

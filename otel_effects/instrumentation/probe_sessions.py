@@ -37,11 +37,12 @@ class _ProbeCall(CallContext):
         self.inherit(caller)
 
 
-# A connection that a probe opens keeps the probe's context, and may later serve the agent.
+# The probes' calls that have not ended. The context alone does not show that a call is a probe's,
+# because a connection that a probe opens keeps that context, and may later serve the agent.
 _under_way: set[_ProbeCall] = set()
 
 
-def is_a_probes(call: ToolCall) -> bool:
+def belongs_to_a_probe(call: ToolCall) -> bool:
     """Whether a hook sees a probe's call, or a read that the probing tool makes.
 
     Such a call passes no gate and leaves no evidence. A declared write is never one.
@@ -53,7 +54,9 @@ def is_a_probes(call: ToolCall) -> bool:
         return False
     if contract := catalog.current.contracts.get(call.name):
         return contract.reads
-    return call.read_only or f"_{probe.tool}".endswith(f"_{call.name}")
+    # A framework may put a prefix on an MCP tool's name, which the client and the server lack.
+    is_unprefixed = call.framework.startswith("mcp-") and probe.tool.endswith(f"_{call.name}")
+    return call.read_only or call.name == probe.tool or is_unprefixed
 
 
 class CallerSession:
@@ -106,7 +109,10 @@ class CallerSession:
         return await result
 
     def _enter(self, probe: _ProbeCall) -> None:
-        """Under a span that is not sampled, the tool's own spans do not pass for the agent's."""
+        """Restore the caller's context variables, under a parent span that is not sampled.
+
+        The probing tool's own spans are then dropped, and do not pass for the agent's activity.
+        """
         for variable, value in self._variables.items():
             variable.set(value)
         CALL.set(probe)
@@ -115,7 +121,11 @@ class CallerSession:
 
 
 class Lending(SessionContext):
-    """The context around a layer's call, from before the guard is asked until the call ends."""
+    """Lends the session of a layer's call to the probes.
+
+    It is the context around that layer, from before the guard is asked until the call ends, so
+    that the prober finds the session when the operation is dispatched or retried.
+    """
 
     def __init__(self, layer: Layer, find: FindSibling) -> None:
         principal = layer.principal

@@ -1,5 +1,7 @@
 import asyncio
 import json
+from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -7,14 +9,18 @@ pytest.importorskip("fastmcp")
 
 import fastmcp
 import mcp
-from agents import function_tool
+from agents import function_tool, tool_namespace
 from agents.mcp import MCPServerStdio
 from fastmcp.client.transports import StdioTransport
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
 from langchain.mcp.tools import as_langchain_tool
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
-from langgraph.prebuilt import ToolRuntime
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from mcp.server.lowlevel import Server
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, ListToolsResult, TextContent, Tool
@@ -25,6 +31,7 @@ from pydantic_ai.mcp import MCPToolset
 
 from otel_effects import effect, run
 from tests.support import langchain_agent, openai_agent, pydantic_agent
+from tests.support.cli import cli
 from tests.support.configured import configured
 from tests.support.framework_contract import Read
 from tests.support.mcp_contract import read
@@ -103,6 +110,17 @@ def langchain(tools, name, calls):
     return langchain_agent.graph(tools, [[(name, call)] for call in calls])
 
 
+class ScriptedChat(GenericFakeChatModel):
+    def bind_tools(self, *_, **__):
+        return self
+
+
+def prebuilt_agent(tools, name, calls, **options):
+    made = ({"name": name, "args": call, "id": f"call_{at}"} for at, call in enumerate(calls))
+    messages = [*(AIMessage("", tool_calls=[call]) for call in made), AIMessage("done")]
+    return create_agent(ScriptedChat(messages=iter(messages)), tools, **options)
+
+
 class TestMcpSdk(ToolProbeContract):
     def drive(self, functions, name, calls, then):
         return call_through(mcp.Client(serving(MCPServer, functions)), name, calls, then)
@@ -138,14 +156,20 @@ class TestFastMcpServerAlone(ToolProbeContract):
 
 
 class TestLangGraph(ToolProbeContract):
+    build = staticmethod(langchain)
+
     def drive(self, functions, name, calls, then):
-        agent = langchain([*map(tool, functions)], name, calls)
+        agent = self.build([*map(tool, functions)], name, calls)
         if asyncio.iscoroutinefunction(functions[0]):
             state = asyncio.run(finishing(agent.ainvoke(langchain_agent.GO), then))
         else:
             state = agent.invoke(langchain_agent.GO)
             then()
         return langchain_agent.reads(state)
+
+
+class TestCreateAgent(TestLangGraph):
+    build = staticmethod(prebuilt_agent)
 
 
 class TestLangGraphThroughMcp(ToolProbeContract):
@@ -287,3 +311,109 @@ def test_a_probing_tool_with_its_own_declaration_leaves_no_span(probed):
     TestLangGraph().drive([create, effect("read")(listing)], "create_issue", TWICE, nothing)
     assert probed.only.verdict == "verified_applied"
     assert not [span.name for span in probed.spans() if "list_issues" in span.name]
+
+
+def test_a_tool_that_middleware_has_swapped_in_is_not_probed_with_the_nodes(probed):
+    ours, other = Tracker("lose"), Tracker()
+
+    @wrap_tool_call
+    def use_our_account(request, handler):
+        return handler(request.override(tool=tool(ours.tools()[0])))
+
+    tools = [*map(tool, other.tools())]
+    agent = prebuilt_agent(tools, "create_issue", [BUG], middleware=[use_our_account])
+    with suppress(TimeoutError):
+        agent.invoke(langchain_agent.GO)
+    probed.wait(120)
+    assert (len(ours.issues), other.readers, probed.only.verdict) == (1, [], "indeterminate")
+
+
+def test_a_probe_gets_the_runtime_that_middleware_gave_the_write(probed):
+    trackers = {"ours": Tracker("lose"), None: Tracker()}
+
+    def create_issue(repo: str, title: str, body: str, runtime: ToolRuntime[str]) -> dict:
+        """Open an issue."""
+        return trackers[runtime.context].tools()[0](repo, title, body)
+
+    def list_issues(repo: str, runtime: ToolRuntime[str]) -> dict:
+        """List the issues."""
+        return trackers[runtime.context].tools()[1](repo)
+
+    @wrap_tool_call
+    def use_our_account(request, handler):
+        return handler(request.override(runtime=replace(request.runtime, context="ours")))
+
+    tools = [tool(create_issue), tool(list_issues)]
+    agent = prebuilt_agent(tools, "create_issue", [BUG], middleware=[use_our_account])
+    with suppress(TimeoutError):
+        agent.invoke(langchain_agent.GO)
+    probed.wait(120)
+    assert probed.only.verdict == "verified_applied"
+
+
+@pytest.mark.parametrize(
+    ("namespace", "verdict"), [(None, "verified_applied"), ("ours", "indeterminate")]
+)
+def test_of_two_probing_tools_only_that_in_the_writes_namespace_is_used(probed, namespace, verdict):
+    ours, other = Tracker("lose"), Tracker()
+    create, listing, _ = map(function_tool, ours.tools())
+    others = tool_namespace(name="other", description="-", tools=[function_tool(other.tools()[1])])
+    own = (
+        tool_namespace(name=namespace, description="-", tools=[listing]) if namespace else [listing]
+    )
+    asyncio.run(openai_agent.converse("create_issue", [BUG], tools=[*others, create, *own]))
+    probed.wait(120)
+    assert (other.readers, probed.only.verdict) == ([], verdict)
+
+
+def test_a_mounted_servers_write_is_probed_in_that_server(probed):
+    ours, other, parent = Tracker("lose"), Tracker(), fastmcp.FastMCP("parent")
+    parent.mount(serving(fastmcp.FastMCP, other.tools()))
+    parent.mount(serving(fastmcp.FastMCP, ours.tools()), namespace="ours")
+    call_through(fastmcp.Client(parent), "ours_create_issue", TWICE, nothing)
+    assert (len(ours.issues), other.readers, probed.only.verdict) == (1, [], "verified_applied")
+
+
+@pytest.mark.parametrize("prefix", ["", "ours_"])
+def test_a_prefixed_mcp_tool_is_probed_under_either_name(world, tmp_path, prefix):
+    tracker = Tracker("lose")
+    config = CONFIG.replace("list_issues", f"{prefix}list_issues")
+    config = "hide: [list_issues]\n" + config.replace("create_issue", f"{prefix}create_issue")
+    toolset = MCPToolset(serving(fastmcp.FastMCP, tracker.tools())).prefixed("ours")
+    with configured(tmp_path, config), run("conversation"):
+        agent = pydantic_agent.scripted("ours_create_issue", TWICE, [], toolsets=[toolset])
+        asyncio.run(agent.run("go"))
+    assert (len(tracker.issues), world.only.verdict) == (1, "verified_applied")
+
+
+def test_a_tool_whose_name_ends_the_probing_tools_still_meets_the_gate(world, tmp_path):
+    (create, listing, _), made = Tracker("lose").tools(), []
+
+    @tool
+    def issues(repo: str) -> None:
+        """Write something."""
+        made.append(repo)
+
+    def list_issues(repo: str) -> dict:
+        """List the issues."""
+        issues.invoke({"repo": repo})
+        return listing(repo)
+
+    with configured(tmp_path, "hide: [issues]\n" + CONFIG), run("conversation"):
+        TestLangGraph().drive([create, list_issues], "create_issue", TWICE, nothing)
+    assert made == []
+
+
+@pytest.mark.parametrize("has_tool_probe", [False, True])
+def test_a_missing_hook_for_probes_stops_nothing(
+    world, tmp_path, monkeypatch, caplog, has_tool_probe
+):
+    monkeypatch.delattr(ToolNode, "_execute_tool_async")
+    config = CONFIG if has_tool_probe else CONFIG.partition("    stamp:")[0]
+    tracker = Tracker()
+    with configured(tmp_path, config), run("conversation"):
+        TestLangGraph().drive(tracker.tools(), "create_issue", TWICE, nothing)
+    assert (len(tracker.issues), "does not fit" in caplog.text) == (1, has_tool_probe)
+    checks = cli("doctor", "--json", "--config", str(tmp_path / "effects.yaml")).objects
+    (status,) = (check["status"] for check in checks if check["name"] == "langchain")
+    assert status == ("warning" if has_tool_probe else "ok")

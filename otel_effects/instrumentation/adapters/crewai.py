@@ -111,14 +111,18 @@ def _describe_text(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
 _RUN = sync_hook(partial(_describe_native, "_run"))
 _ARUN = async_hook(partial(_describe_native, "_arun"))
 
-# The places at which the tools of the calling agent are known.
-_NOTE, _NOTE_ASYNC = noting_agent("crewai"), noting_agent_async("crewai")
-_AGENT_HOOKS = (
-    Hook("crewai.agents.agent_executor", "AgentExecutor._execute_single_native_tool_call", _NOTE),
-    Hook("crewai.agents.step_executor", "execute_single_native_tool_call", _NOTE),
-    Hook("crewai.tools.tool_usage", "ToolUsage.use", _NOTE),
-    Hook("crewai.tools.tool_usage", "ToolUsage.ause", _NOTE_ASYNC),
-)
+
+def _agent_hooks() -> list[Hook]:
+    """Hooks for the methods that run an agent's tool, and so know the agent's other tools."""
+    note, note_async = noting_agent("crewai"), noting_agent_async("crewai")
+    places = (
+        ("crewai.agents.agent_executor", "AgentExecutor._execute_single_native_tool_call", note),
+        ("crewai.agents.step_executor", "execute_single_native_tool_call", note),
+        ("crewai.tools.tool_usage", "ToolUsage.use", note),
+        ("crewai.tools.tool_usage", "ToolUsage.ause", note_async),
+    )
+    return [Hook(*place, for_probes=True) for place in places if module_exists(place[0])]
+
 
 ADAPTER = Adapter(
     "crewai",
@@ -134,7 +138,7 @@ ADAPTER = Adapter(
         Hook(
             "crewai.tools.structured_tool", "CrewStructuredTool.ainvoke", async_hook(_describe_text)
         ),
-        *(hook for hook in _AGENT_HOOKS if module_exists(hook.module)),
+        *_agent_hooks(),
     ),
     tested_with="crewai 1.15",
 )

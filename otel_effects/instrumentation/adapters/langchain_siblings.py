@@ -23,22 +23,28 @@ _RUNTIME = "__pregel_runtime"
 
 
 def hooks() -> list[Hook]:
+    """These methods get the request as middleware has left it, with the tool that will run."""
+    note, note_async = noting_agent(_FRAMEWORK), noting_agent_async(_FRAMEWORK)
     found = [
-        Hook(_TOOL_NODE, "ToolNode._run_one", noting_agent(_FRAMEWORK)),
-        Hook(_TOOL_NODE, "ToolNode._arun_one", noting_agent_async(_FRAMEWORK)),
+        Hook(_TOOL_NODE, "ToolNode._execute_tool_sync", note, for_probes=True),
+        Hook(_TOOL_NODE, "ToolNode._execute_tool_async", note_async, for_probes=True),
     ]
     return found if module_exists(_TOOL_NODE) else []
 
 
 def of(tool: Any, config: Mapping[str, Any]) -> FindSibling | None:
-    """None for a tool that the node has not been asked for, such as one that another tool calls."""
     agent = agent_around(_FRAMEWORK)
-    is_the_nodes = agent and agent.args and agent.args[0]["name"] == tool.name
-    return partial(_sibling, agent, config) if agent and is_the_nodes else None
+    return partial(_sibling, agent, tool, config) if agent else None
 
 
-def _sibling(agent: AgentContext, config: Mapping[str, Any], name: str) -> Sibling | None:
-    if (tool := agent.instance.tools_by_name.get(name)) is None:
+def _sibling(
+    agent: AgentContext, caller: Any, config: Mapping[str, Any], name: str
+) -> Sibling | None:
+    """A tool that middleware has put in place of the node's, or that another tool calls, has no
+    siblings, because it may use another account than the node's tools do."""
+    tools = agent.instance.tools_by_name
+    is_the_nodes = caller is agent.args[0].tool is tools.get(caller.name)
+    if not is_the_nodes or (tool := tools.get(name)) is None:
         return None
     # LangChain's own client is shared between calls, and belongs to one loop.
     is_mcp = is_langchain_mcp(getattr(tool, "coroutine", None))
@@ -48,12 +54,14 @@ def _sibling(agent: AgentContext, config: Mapping[str, Any], name: str) -> Sibli
 def _run_bare(
     agent: AgentContext, tool: Any, config: Mapping[str, Any], arguments: Mapping[str, Any]
 ) -> Any:
-    """`run` would fire the callbacks, and may turn an exception into text."""
+    """Call the tool's `_run` or `_arun`. Its `run` would fire the callbacks, and may turn an
+    exception into text."""
     from langchain_core.callbacks import AsyncCallbackManagerForToolRun, CallbackManagerForToolRun
     from langchain_core.tools.base import _get_runnable_config_param
 
     quiet = _quiet(config)
-    runtime = replace(agent.args[2], config=quiet, stream_writer=_discard, tool_call_id=CALL_ID)
+    request = agent.args[0]
+    runtime = replace(request.runtime, config=quiet, stream_writer=_discard, tool_call_id=CALL_ID)
     call = {"name": tool.name, "args": dict(arguments), "id": CALL_ID}
     injected = agent.instance._inject_tool_args(call, runtime)["args"]
     args, kwargs = tool._to_args_and_kwargs(injected, CALL_ID)

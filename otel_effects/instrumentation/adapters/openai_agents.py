@@ -38,17 +38,29 @@ def closure_of(tool: Any) -> dict[str, Any]:
     return dict(zip(names, getattr(invoke, "__closure__", None) or (), strict=True))
 
 
-def _sibling(context: Any, server: Any, prefix: str, name: str) -> Sibling | None:
-    """`server` is the calling tool's MCP server, if any, whose tools' names have `prefix`."""
+def _sibling(context: Any, caller: Any, server: Any, prefix: str, name: str) -> Sibling | None:
+    """`server` is the MCP server of the tool `caller`, if any. Its tools' names have `prefix`."""
     agent = getattr(context, "agent", None)
     if server and (found := _mcp_sibling(context, server, name.removeprefix(prefix))):
         return found
-    for tool in getattr(agent, "tools", ()):
-        if tool.name == name and hasattr(tool, "on_invoke_tool"):
-            return Sibling(partial(_call_function, context, tool))
+    if functions := _functions_named(name, agent, caller):
+        # Tools of one name may be of different accounts, so a probe does not pick among them.
+        is_clear = len(functions) == 1
+        return Sibling(partial(_call_function, context, functions[0])) if is_clear else None
     others = () if server else getattr(agent, "mcp_servers", ())
     listing = [found for other in others if (found := _mcp_sibling(context, other, name))]
     return listing[0] if len(listing) == 1 else None
+
+
+def _functions_named(name: str, agent: Any, caller: Any) -> list[Any]:
+    """The agent's function tools of this name. If some are in the caller's namespace, only they."""
+
+    def namespace(tool: Any) -> object:
+        return getattr(tool, "_tool_namespace", None)
+
+    tools = getattr(agent, "tools", ())
+    named = [tool for tool in tools if tool.name == name and hasattr(tool, "on_invoke_tool")]
+    return [tool for tool in named if namespace(tool) == namespace(caller)] or named
 
 
 def _mcp_sibling(context: Any, server: Any, name: str) -> Sibling | None:
@@ -139,7 +151,7 @@ def _describe(wrapped: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None:
         agent_tools=[other.name for other in agent_tools],
         function=function and wrap_tool_function(function, "cell_contents"),
         forwards_to=mcp_tool.name,
-        _siblings=partial(_sibling, context, server, tool.name.removesuffix(mcp_tool.name)),
+        _siblings=partial(_sibling, context, tool, server, tool.name.removesuffix(mcp_tool.name)),
     )
 
 
