@@ -65,7 +65,12 @@ def proxy_config(tools: Sequence[Definition], server: "Server", path: Path | Non
     header = _HEADER.format(
         left_out="arguments" if server.url is None else "address and headers",
         arguments=json.dumps(
-            ["proxy", "--config", str(path.absolute()) if path else "FILE", *_naming(server)]
+            [
+                "proxy",
+                "--config",
+                str(path.absolute()) if path else "FILE",
+                *_server_arguments(server),
+            ]
         ),
         server="-- COMMAND..." if server.url is None else "--url URL",
         service=scalar(_service(server, path)),
@@ -81,10 +86,14 @@ def served_class(tool: Definition) -> tuple[str, str]:
     return tool_class, why
 
 
-def _naming(server: "Server") -> list[str]:
-    """Any argument, any part of the address and any header's value may be a secret."""
+def _server_arguments(server: "Server") -> list[str]:
+    """The proxy's arguments that name the server. Dots stand for the server's arguments, its
+    address and its headers' values, because any of those may be a secret."""
     if server.url is None:
-        return ["--", Path(server.command[0]).name, "..."]
+        program = server.command[0]
+        # A host starts the command in a folder of its own choice, so a path is made absolute.
+        is_path = Path(program).name != program
+        return ["--", str(Path(program).absolute()) if is_path else program, "..."]
     headers = (word for name in server.headers for word in ("--header", f"{name}: ..."))
     return ["--url", "...", *headers]
 
@@ -110,13 +119,14 @@ def _guessed(found: Guess, *, is_upsert: bool) -> Iterator[str]:
     if found.probe and not (found.stamp or is_upsert):
         yield "# scope: service  # GUESS: the probe cannot tell one run's effect from another's"
         yield "# repeats: 10m  # GUESS: after this long, the same call is meant as a new one"
+        yield "## Until then the same call is not sent, even if its effect has been undone."
     elif not (found.is_once or is_upsert):
         yield "# repeats: allow  # GUESS: once the host has heard of a success, a call is a new one"
     if found.stamp:
         stamp = _flow({found.stamp: f"{{{found.stamp}}} <!-- {{op.id}} -->"})
         yield f"# stamp: {stamp}  # GUESS: only enforce adds it, and readers may see it"
     if found.probe:
-        yield from _probe(found.probe, found.batch)
+        yield from _probe(found.probe, found.batch, has_stamp=bool(found.stamp))
     else:
         yield "## No probe was guessed. Without one, a call that gets no answer stays unverified."
     yield "# wait: 20s  # GUESS: a retry waits for evidence; keep it under the host's own timeout"
@@ -124,8 +134,10 @@ def _guessed(found: Guess, *, is_upsert: bool) -> Iterator[str]:
     yield "# mode: enforce"
 
 
-def _probe(probe: ProbeGuess, batch: str | None) -> Iterator[str]:
+def _probe(probe: ProbeGuess, batch: str | None, *, has_stamp: bool) -> Iterator[str]:
     doubt = f": it looks only for the first of the {batch}" if batch else ""
+    if not has_stamp:
+        yield "## With no stamp, an entry that was there before the call passes for its effect."
     yield f"# probe:  # GUESS{doubt}"
     yield f"#   tool: {scalar(probe.tool)}"
     if probe.arguments:

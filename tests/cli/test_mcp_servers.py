@@ -99,6 +99,18 @@ def test_a_drafts_guesses_pass_verify_once_they_are_switched_on(server):
     assert verify(server, path).objects[0]["status"] == "passed"
 
 
+def test_the_host_is_given_the_servers_program_with_its_path(server):
+    text = cli("init", "--mcp", "-o", "-", *server.command()).out
+    assert json.loads(re.search('"args": (.*)', text)[1])[-2:] == [sys.executable, "..."]
+
+
+def test_a_draft_says_what_a_probe_with_no_stamp_cannot_tell(server):
+    write = {"name": "create_label", "inputSchema": shape(["name"], name=TEXT)}
+    text = draft(server, [write, {"name": "list_labels", "inputSchema": shape()}]).read_text()
+    assert "an entry that was there before" in text
+    assert "even if its effect has been undone" in text
+
+
 def test_two_servers_get_two_services_and_no_argument_is_shown(server):
     texts = [cli("init", "--mcp", "-o", "-", *server.command(f"s3cret{n}")).out for n in "12"]
     assert len({re.search("service: (.*)", text)[1] for text in texts}) == 2
