@@ -25,7 +25,7 @@ _ARGUMENTS, _DESCRIPTION = "\nTool Arguments: ", "\nTool Description: "
 
 
 def _native(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """Only the first part of the result goes to the model. The others route its calls."""
+    """Changes only the schemas, which go to the model. The functions and tools route its calls."""
     result = wrapped(*args, **kwargs)
     with SHOWING:
         schemas, functions, tools = result

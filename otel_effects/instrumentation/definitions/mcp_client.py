@@ -27,7 +27,10 @@ async def _list_tools(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _described(tools: list[Any]) -> list[Any]:
-    """A framework may rename a tool, and its own hook then finds no limit under the new name."""
+    """Every tool, with its limits stated in its description and with its schema unchanged.
+
+    A framework may rename a tool, and its own hook then finds no limit under the new name.
+    """
 
     def read(tool: Any) -> Listed:
         return read_tool(tool)._replace(schema=None)
@@ -39,7 +42,8 @@ def _described(tools: list[Any]) -> list[Any]:
 
 
 def _for_a_model(tools: list[Any]) -> list[Any]:
-    """If no mandate names any of these tools, the mandates may know them with a prefix."""
+    """The tools that the caller may use. A mandate leaves none out unless some mandate names one
+    of them, because the mandates may know them all under a prefix."""
     named = {verb for each in catalog.current.policy.mandates.values() for verb in each.verbs}
     same_names = any(tool.name in named for tool in tools)
     caller = principal(framework=sending.FRAMEWORK, context=None) if same_names else None

@@ -50,7 +50,8 @@ def copy_tool(tool: Any, definition: Definition) -> Any:
 
 
 def with_tools(listing: Any, tools: list[Any]) -> Any:
-    """Under mandates the list depends on the caller, so no cache may give it to another."""
+    """A copy of `listing` that has these tools. Under mandates it is marked private, because it
+    depends on the caller and no cache may give it to another."""
     update: dict[str, object] = {"tools": tools}
     config = catalog.current
     if config.policy.mandates and "cache_scope" in type(listing).model_fields:

@@ -83,10 +83,13 @@ async def _close(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _sibling(session: Any, meta: Mapping[str, Any] | None, name: str) -> Sibling | None:
-    """A server that has a write may have its probing tool on a page that nobody has listed yet."""
+    """An open session is tried if it is known to have the tool, or a write that the tool probes.
+
+    The write is enough, because the tool may be on a page of the list that nobody has read yet.
+    """
     known = _listed.get(session, {}), _called.get(session, {})
-    signs = name, *probing_tools().get(name, ())
-    if session in _closed or not any(sign in tools for sign in signs for tools in known):
+    related = name, *probing_tools().get(name, ())
+    if session in _closed or not any(tool in tools for tool in related for tools in known):
         return None
 
     async def call(arguments: Mapping[str, Any]) -> Any:

@@ -38,7 +38,8 @@ def _result_form() -> ResultForm:
 
 
 def _sibling(context: Any, name: str) -> Sibling | None:
-    """Only a server's own tools are known without waiting. A proxy's or a mounted one's are not."""
+    """A server that mounts, proxies or renames tools is taken to have this one until the call,
+    because only its own tools can be looked up without waiting."""
     if (server := context._fastmcp()) is None:
         return None
     is_own = any(part.name == name for part in list(server._local_provider._components.values()))

@@ -97,7 +97,8 @@ def _sibling_tool(context: Any, name: str) -> Sibling | None:
 
 
 def _sibling_handler(server: Any, handler: Any, context: Any, params: Any, name: str) -> Sibling:
-    """A handler may not look at the name, and must not take a probe for its write."""
+    """The handler is called only for a tool that the server lists. A handler that has one tool
+    may ignore the name, and would then take the probe's call for its write."""
 
     async def call(arguments: Mapping[str, Any]) -> Any:
         lister = server.get_request_handler("tools/list") or refuse_unlisted(name)
