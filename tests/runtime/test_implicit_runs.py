@@ -17,7 +17,8 @@ class Host:
         self.effects = []
         probe = Probe(self.find, authority="authoritative")
         given = {"name": "pay", "class": "one_shot", "identity": "all", "settle": 5, "probe": probe}
-        register(tool := Tool(declare(given | options, Mode.ENFORCE)))
+        given = {name: value for name, value in (given | options).items() if value is not None}
+        register(tool := Tool(declare(given, Mode.ENFORCE)))
         self._tool = tool
 
     def find(self, op):
@@ -64,10 +65,27 @@ def test_with_no_connection_a_refusal_does_not_free_the_very_next_retry(world):
     assert [host.call(None) for _ in range(3)] == ["already_applied"] * 3
 
 
+@pytest.mark.parametrize(("connection", "options"), [(None, {}), ("a", {"repeats": "allow"})])
+def test_an_unheard_success_with_no_probe_does_not_block_for_ever(world, connection, options):
+    host = Host(probe=None, **options)
+    host.call(connection, "host gone")
+    assert [host.call(connection) for _ in range(2)] == ["already_applied"] * 2
+    world.wait(86400)
+    assert [host.call(connection) for _ in range(2)] == ["already_applied", "paid"]
+
+
 def test_each_connection_remembers_its_own_success(world):
     host = Host()
     told = [host.call(connection) for connection in "abab"]
     assert told == ["paid", "paid", "already_applied", "already_applied"]
+
+
+def test_another_connections_failure_does_not_free_a_repeat_of_a_success(world):
+    host = Host()
+    host.call("a")
+    host.call("b", "request lost")
+    world.wait(60)
+    assert [host.call("a"), host.call("b")] == ["already_applied", "paid"]
 
 
 def test_a_false_success_blocks_other_connections_until_a_person_rules(world):

@@ -14,6 +14,7 @@ from otel_effects.runtime.guard.repeats import (
     A_LATER_UPSERT,
     Cause,
     cause_of_new_operation,
+    is_done_already,
     is_unresolved,
     outlasts_its_run,
 )
@@ -134,7 +135,13 @@ def _left_open_by_another_run(request: Request, transaction: LedgerTransaction) 
     """A host that reconnects or restarts is in a new implicit run, and may be retrying."""
     if request.shared_intent is None or not (record := transaction.current(request.shared_intent)):
         return None
-    return record if outlasts_its_run(record, transaction.assess(record), transaction.now) else None
+    if not outlasts_its_run(record, transaction.assess(record), transaction.now):
+        return None
+    # The other run's operation may allow a retry, which would repeat this run's own success.
+    own = transaction.current(request.intent)
+    if own and is_done_already(request, own, transaction.assess(own), transaction.now):
+        return None
+    return record
 
 
 def _of_former_intent(request: Request, transaction: LedgerTransaction) -> Record | None:

@@ -64,6 +64,13 @@ def outlasts_its_run(record: Record, so_far: Assessment, now: float) -> bool:
     return needs_human or _is_unheard(record, so_far) or is_unresolved(record, so_far, now)
 
 
+def is_done_already(request: Request, record: Record, so_far: Assessment, now: float) -> bool:
+    """Whether the call only repeats the operation's success, and so must not go out."""
+    if record.subject.tool_class is ToolClass.UPSERT or not _has_succeeded(so_far):
+        return False
+    return cause_of_new_operation(request, record, so_far, now, same_turn=False) is None
+
+
 def tells_of_success(request: Request, call: Attempt, so_far: Assessment, now: float) -> bool:
     """Whether the answer to `call` tells its caller of the success, so that a repeat may follow.
 
@@ -71,7 +78,7 @@ def tells_of_success(request: Request, call: Attempt, so_far: Assessment, now: f
     would be sent.
     """
     if request.shared_intent:
-        counts = not request.allows_repeats or _has_lapsed(so_far, now)
+        counts = not request.allows_repeats or _is_past_deadline(so_far, now)
     else:
         counts = request.tool.contract.repeats not in (None, "allow", "refuse")
     told = call.replayed or call.error_type in TELLING_REFUSALS
@@ -106,8 +113,13 @@ def _is_unheard(record: Record, so_far: Assessment) -> bool:
 def _has_lapsed(so_far: Assessment, now: float) -> bool:
     """Whether the operation is settled and past its deadline, so that no retry is expected."""
     settled = so_far.state is State.DONE and (so_far.verdict in _VERIFIED or bool(so_far.ruling))
+    return settled and _is_past_deadline(so_far, now)
+
+
+def _is_past_deadline(so_far: Assessment, now: float) -> bool:
+    """False while the operation waits for a person."""
     deadline = so_far.history.deadline
-    return settled and deadline is not None and now >= deadline
+    return deadline is not None and now >= deadline and so_far.state is not State.NEEDS_HUMAN
 
 
 def _is_later(request: Request, record: Record, so_far: Assessment, now: float) -> bool:
