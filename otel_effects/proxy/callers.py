@@ -14,6 +14,7 @@ from otel_effects.runtime.reconcile.sessions import Owner
 
 FRAMEWORK = "mcp-proxy"
 _TRACE_CONTEXT = "traceparent", "tracestate", "baggage"
+_OF_ONE_REQUEST = "progressToken", "io.modelcontextprotocol/", "otel-effects/", *_TRACE_CONTEXT
 
 
 class Caller(NamedTuple):
@@ -53,6 +54,18 @@ def caller_of(catalog: Catalog, message: Message | None, exchange: Exchange) -> 
         context=context_of(message, exchange),
     )
     return Caller(catalog.principal(call), catalog.tenant(call))
+
+
+def identity_in_meta(catalog: Catalog, message: Message, exchange: Exchange) -> dict[str, Any]:
+    """The entries of `_meta` that say who is calling, which the server may go by too."""
+    if exchange.headers is not None:
+        return {}
+    sources = [s for s in (catalog.principal_source, catalog.tenant_source) if isinstance(s, tuple)]
+    if any(kind == "fn" for kind, _ in sources):  # The function may read any of them.
+        names = [name for name in message.meta if not name.startswith(_OF_ONE_REQUEST)]
+    else:
+        names = ["baggage" if kind == "baggage" else n for kind, n in sources if kind != "argument"]
+    return {name: message.meta[name] for name in names if name in message.meta}
 
 
 def join_hosts_trace(message: Message, exchange: Exchange) -> None:

@@ -22,7 +22,7 @@ from otel_effects.proxy.callers import Caller
 from otel_effects.proxy.client import Client, Definition
 from otel_effects.proxy.link import Exchange, NotSent, ServerLost
 from otel_effects.proxy.messages import Message
-from otel_effects.proxy.results import MCPError, Result
+from otel_effects.proxy.results import CreateTaskResult, MCPError, Result, UnreadableAnswer
 from otel_effects.proxy.surface import Surface
 from otel_effects.runtime.context import CALL
 from otel_effects.runtime.errors import Refused
@@ -40,10 +40,10 @@ class ProxiedCall:
 
     Attributes:
         is_write: The config declares the tool as a write.
-        attempt: Set once the call has ended, unless it never came to the gate or the guard.
     """
 
-    attempt: RunningAttempt | None = None
+    _attempt: RunningAttempt | None = None  # Set once the call has ended, if the guard has seen it.
+    _began_task = False
 
     def __init__(
         self,
@@ -55,25 +55,22 @@ class ProxiedCall:
         settings: ProxySection,
     ) -> None:
         """`message` is well formed."""
-        self._message, self._exchange, self._caller, self._client = (
-            message,
-            exchange,
-            caller,
-            client,
-        )
+        self._message, self._exchange = message, exchange
+        self._caller, self._client = caller, client
         self._surface, self._settings = surface, settings
-        assert message.id is not None
-        self.id = message.id
         self._name: str = message.params["name"]
         self._arguments: dict[str, Any] = message.params.get("arguments") or {}
-        self._verb, self._servers_name = (
-            surface.verbs.get(self._name),
-            surface.servers_name(self._name),
-        )
+        self._verb = surface.verbs.get(self._name)
+        self._servers_name = surface.servers_name(self._name)
         self._contract = contract = surface.catalog.contracts.get(self._name)
         self.is_write = bool(contract and not contract.reads)
         self._is_enforced = bool(contract and contract.enforced)
         self._filled_key = contract.key_argument if contract and contract.enforced else None
+
+    @property
+    def ended_write(self) -> RunningAttempt | None:
+        """The write whose end the answer tells of. A task's handle tells only that it has begun."""
+        return self._attempt if self.is_write and not self._began_task else None
 
     async def answer(self, connections_run: str | None) -> Message:
         """Raises `NotSent` or `ServerLost` for a failure that the guard has no words for."""
@@ -84,6 +81,8 @@ class ProxiedCall:
             result = results.refusal_of(self._message, refusal)
         except MCPError as error:
             return error.answer.as_answer_to(self._message)
+        except UnreadableAnswer as error:
+            return error.answer
         return result.answer
 
     async def _checked_definition(self) -> Definition:
@@ -135,18 +134,25 @@ class ProxiedCall:
             schema = self._surface.definition(self._name, listed).get("inputSchema")
         except ContractError as error:
             return _misconfigured(str(error))
-        if not (isinstance(schema, Mapping) and (self._is_enforced or self._verb)):
+        if isinstance(schema, Mapping) and (problem := self._misfit(schema)):
+            code, name = Refusal.INVALID_ARGUMENTS.value, self._name
+            return Refused(code, f"{problem}. {_CORRECT_IT}", permitted=[name], next=name)
+        return None
+
+    def _misfit(self, schema: Mapping[str, Any]) -> str | None:
+        """What is wrong with the arguments, as far as the config has them checked."""
+        is_checked = self._is_enforced or self._verb
+        is_limited = self._surface.policy.applies_to(self._name)
+        if (is_checked or is_limited) and (problem := schemas.lookalike(self._arguments, schema)):
+            return problem
+        if not is_checked:
             return None
-        required = [name for name in schema.get("required", ()) if name != self._filled_key]
+        required = [name for name in schemas.required_by(schema) if name != self._filled_key]
         # Some hosts send null for an argument that the model has left out.
         given = {
             n: value for n, value in self._arguments.items() if value is not None or n in required
         }
-        schema = {**schema, "required": required}
-        if problem := schemas.problem_with(given, schema):
-            code, name = Refusal.INVALID_ARGUMENTS.value, self._name
-            return Refused(code, f"{problem}. {_CORRECT_IT}", permitted=[name], next=name)
-        return None
+        return schemas.problem_with(given, {**schema, "required": required})
 
     def _described(self, definition: Definition, connections_run: str | None) -> ToolCall:
         message, exchange, schema = self._message, self._exchange, definition.get("inputSchema")
@@ -166,7 +172,7 @@ class ProxiedCall:
             forwards_to=self._servers_name,
             # A write counts as heard only once its answer has been passed on.
             abandoned=lambda: self.is_write or exchange.abandoned,
-            _on_end=partial(setattr, self, "attempt"),
+            _on_end=partial(setattr, self, "_attempt"),
             _failure=compat.failure,
             _result_form=partial(self._result_form, definition),
             _continues=compat.continues(message.params),
@@ -191,6 +197,7 @@ class ProxiedCall:
             if layer.attempt and _has_not_run(error, self._exchange):
                 layer.attempt.end(Transport.NOT_SENT, type(error).__name__)
             raise
+        self._began_task = isinstance(result, CreateTaskResult)
         tasks.note_handle(self._client.link, layer, result)
         return result
 
@@ -214,8 +221,10 @@ class ProxiedCall:
             given = message.members("params", "arguments")
             arguments = given | {name: messages.as_raw(filled[name]) for name in filled}
             if self._verb:
-                present = {name: raw for name, raw in arguments.items() if bytes(raw) != b"null"}
-                arguments = verbs.broad_arguments(self._verb, present)
+                for name in self._verb.optional:
+                    if name in arguments and bytes(arguments[name]) == b"null":
+                        del arguments[name]
+                arguments = verbs.broad_arguments(self._verb, arguments)
             params |= {"name": self._servers_name, "arguments": arguments}
         if ours := sending.with_our_meta(None, self._servers_name):
             params["_meta"] = messages.members_of(params.get("_meta")) | dict(ours)

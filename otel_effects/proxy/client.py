@@ -37,12 +37,17 @@ def is_definition(tool: Any) -> bool:
 
 @dataclass(frozen=True)
 class Client:
-    """Speaks on a link as its host does: with the same headers, and in the same revision."""
+    """Speaks on a link as its host does: for the same caller, and in the same revision.
+
+    Attributes:
+        identity: The entries of `_meta` in which a host on stdio has named the caller.
+    """
 
     link: Link
     definitions: Definitions = field(default_factory=Definitions)
     headers: Mapping[str, str] | None = field(default=None, repr=False)
     revision: str | None = None
+    identity: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     async def after_handshake(self) -> Self:
         """For a link that has no host. A server that knows no handshake is asked without one."""
@@ -102,9 +107,11 @@ class Client:
     async def _request(
         self, method: str, params: Mapping[str, Any], schema: object = None
     ) -> Message:
+        meta = {**self.identity, **params.get("_meta", {})}
         if self.revision:
-            envelope = {messages.REVISION: self.revision, _CAPABILITIES: {}}
-            params = {**params, "_meta": {**params.get("_meta", {}), **envelope}}
+            meta |= {messages.REVISION: self.revision, _CAPABILITIES: {}}
+        if meta:
+            params = {**params, "_meta": meta}
         request_id = f"otel-effects-{secrets.token_hex(8)}"  # No host would choose the same.
         message = messages.request(request_id, method, messages.as_raw(params))
         return await self.link.request(message, self.exchange(), schema)

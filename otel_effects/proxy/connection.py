@@ -11,6 +11,7 @@ from otel_effects.proxy import callers, headers, messages, results
 from otel_effects.proxy.callers import Caller
 from otel_effects.proxy.calls import ProxiedCall, is_well_formed
 from otel_effects.proxy.client import Client, Definitions
+from otel_effects.proxy.deliveries import Deliveries
 from otel_effects.proxy.link import Exchange, Link, NotSent, ServerLost, Tasks
 from otel_effects.proxy.messages import Id, Message
 from otel_effects.proxy.probing import Probing
@@ -20,7 +21,6 @@ from otel_effects.runtime.execution.attempt import RunningAttempt
 from otel_effects.telemetry.diagnostics import contained, warn
 
 MAX_REQUESTS = 1000
-_CROSSING = 2.0  # A cancellation that comes so soon after an answer may have crossed it.
 _BEFORE_THE_SESSION = messages.INITIALIZE, "server/discover", "ping"
 
 
@@ -34,14 +34,21 @@ class Proxy:
     probing: Probing
 
 
+@dataclass
+class _Outcome:
+    """What has come of a request. A cancellation may leave it with a write and no answer."""
+
+    answer: Message | None = None
+    write: RunningAttempt | None = None  # The attempt whose end the answer tells of.
+
+
 class Connection:
     def __init__(self, proxy: Proxy, link: Link, run: str | None) -> None:
         """`run` is None where the transport has no connections, so several hosts share this one."""
         self.link, self._proxy, self._run = link, proxy, run
         self._definitions = Definitions()
         self._running: dict[Exchange, Message] = {}
-        self._answered: dict[Id, RunningAttempt] = {}
-        self._answering: set[asyncio.Future[None]] = set()
+        self._deliveries = Deliveries()
         self._tasks = Tasks()
 
     @property
@@ -115,35 +122,40 @@ class Connection:
         return None
 
     async def _serve(self, message: Message, exchange: Exchange) -> None:
+        assert message.id is not None
         self._running[exchange] = message
-        call = answer = None
+        outcome = _Outcome()
         try:
             async with exchange.until_abandoned():
-                with self._calling(message, exchange) as (caller, client):
-                    if message.method == messages.CALL_TOOL and is_well_formed(message):
-                        proxy = self._proxy
-                        call = ProxiedCall(
-                            message, exchange, caller, client, proxy.surface, proxy.settings
-                        )
-                        answer = await self._call(call)
-                    else:
-                        answer = await self._pass_on(message, exchange, caller)
+                await self._work_on(message, exchange, outcome)
         except Exception as error:  # noqa: BLE001  The host must get an answer in any case.
-            answer = failure(message.id, error)
+            outcome.answer = failure(message.id, error)
         finally:
             del self._running[exchange]
-        if answer is None and self._run is None:
-            answer = failure(message.id, ServerLost("the request was cancelled"))
-        # Where hosts share the connection, another one may have sent the cancellation.
-        await self._answer(None if exchange.abandoned and self._run else answer, exchange, call)
+        answer = outcome.answer
+        if self._run is None:
+            # Another host on this connection may have cancelled, so the one that asked is answered.
+            answer = answer or failure(message.id, ServerLost("the request was cancelled"))
+        elif exchange.abandoned:
+            answer = None
+        if outcome.write:
+            await self._deliveries.deliver(message.id, answer, exchange, outcome.write)
+        elif answer:
+            await exchange.answer(answer)
 
     @contextmanager
     def _calling(self, message: Message, exchange: Exchange) -> Iterator[tuple[Caller, Client]]:
+        """Tells who is calling, and lends that caller's way to the server to its probes."""
         callers.join_hosts_trace(message, exchange)
-        caller = callers.caller_of(self._proxy.surface.catalog, message, exchange)
+        catalog = self._proxy.surface.catalog
+        caller = callers.caller_of(catalog, message, exchange)
         sent = exchange.headers and headers.without_mirrored(exchange.headers)
         client = Client(
-            self.link, self._definitions, sent if self.link.is_http else None, message.revision
+            self.link,
+            self._definitions,
+            headers=sent if self.link.is_http else None,
+            revision=message.revision,
+            identity=callers.identity_in_meta(catalog, message, exchange),
         )
         if message.method in _BEFORE_THE_SESSION:
             yield caller, client
@@ -151,21 +163,25 @@ class Connection:
             with self._proxy.probing.lending(caller.owner, client):
                 yield caller, client
 
-    async def _call(self, call: ProxiedCall) -> Message:
-        if call.is_write and self._answering:
-            # The host may have read an answer, and repeated the call, before we have noted that.
-            await asyncio.wait(self._answering, timeout=0.5)
-        return await call.answer(self._run)
-
-    async def _pass_on(self, message: Message, exchange: Exchange, caller: Caller) -> Message:
-        answer = await self.link.request(message, exchange)
+    async def _work_on(self, message: Message, exchange: Exchange, outcome: _Outcome) -> None:
+        with self._calling(message, exchange) as (caller, client):
+            if message.method == messages.CALL_TOOL and is_well_formed(message):
+                surface, settings = self._proxy.surface, self._proxy.settings
+                call = ProxiedCall(message, exchange, caller, client, surface, settings)
+                if call.is_write:
+                    await self._deliveries.wait_until_noted()
+                try:
+                    outcome.answer = await call.answer(self._run)
+                finally:
+                    outcome.write = call.ended_write
+                return
+            outcome.answer = answer = await self.link.request(message, exchange)
         if message.method == messages.LIST_TOOLS:
-            return self._published(answer, caller)
-        if message.method in ("tasks/get", "tasks/result") and answer.result is not None:
+            outcome.answer = self._published(answer, caller)
+        elif message.method in ("tasks/get", "tasks/result") and answer.result is not None:
             with contained("reading an MCP task's status"):
-                result = results.result_in(answer)
-                await tasks.note_answer(self.link, str(message.method), message.params, result)
-        return answer
+                method, result = str(message.method), results.result_in(answer)
+                outcome.write = await tasks.note_answer(self.link, method, message.params, result)
 
     def _published(self, answer: Message, caller: Caller) -> Message:
         if not isinstance(page := (answer.result or {}).get("tools"), list):
@@ -178,36 +194,11 @@ class Connection:
             return answer
         return answer.with_member(("result", "tools"), messages.as_raw(shown))
 
-    async def _answer(
-        self, answer: Message | None, exchange: Exchange, call: ProxiedCall | None
-    ) -> None:
-        if not (call and call.is_write and (attempt := call.attempt)):
-            if answer:
-                await exchange.answer(answer)
-            return
-        loop = asyncio.get_running_loop()
-        self._answering.add(noted := loop.create_future())
-        self._answered[call.id] = attempt
-        heard = False
-        try:
-            heard = answer is not None and await exchange.answer(answer)
-        finally:
-            is_cancelled = exchange.abandoned or self._answered.get(call.id) is not attempt
-            attempt.note_heard(heard and not (is_cancelled or exchange.may_be_unheard))
-            loop.call_later(_CROSSING, self._forget_answer, call.id, attempt)
-            self._answering.remove(noted)
-            noted.set_result(None)
-
-    def _forget_answer(self, request_id: Id, attempt: RunningAttempt) -> None:
-        if self._answered.get(request_id) is attempt:
-            del self._answered[request_id]
-
     def _cancel(self, notification: Message) -> bool:
         """Returns whether a running request has taken the notification, to pass it on itself."""
         if not isinstance(request_id := notification.params.get("requestId"), Id):
             return False
-        if attempt := self._answered.pop(request_id, None):
-            attempt.note_heard(False)
+        self._deliveries.note_cancelled(request_id)
         named = [exchange for exchange, asked in self._running.items() if asked.id == request_id]
         for exchange in named:
             exchange.may_be_unheard = True

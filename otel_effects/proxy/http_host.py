@@ -120,25 +120,26 @@ class _Endpoint:
     ) -> web.StreamResponse:
         sessions, exchange = self._sessions, reply.exchange
         first = received[0] if isinstance(received, list) else received
-        _check_mirrored(first, exchange.headers or {})
+        _check_mirrored(first, given := exchange.headers or {})
         begins = first.method == messages.INITIALIZE
         if begins and sessions.names_sessions:
             session = sessions.begin(owner)
             exchange.response_headers[headers.SESSION] = str(session.id)
         else:
-            is_stateless = (
-                first.revision or (exchange.headers or {}).get(headers.REVISION, "") > "2026"
-            )
+            is_stateless = first.revision or given.get(headers.REVISION, "") > "2026"
             session = self._session(owner, reply, needs_id=not is_stateless)
         reply.maps_errors = sessions.names_sessions and first.revision is not None
+        # A server on HTTP names the session in a header, which cannot follow a stream's opening.
+        awaits_name = begins and not sessions.names_sessions
         try:
-            response = await reply.carry(session.connection.receive(received, exchange))
+            work = session.connection.receive(received, exchange)
+            response = await reply.carry(work, may_open=not awaits_name)
         except asyncio.CancelledError:
             # Before 2026-07-28, a broken stream does not mean that the host wants the work stopped.
             exchange.cancels = bool(first.revision or exchange.cancellation)
             exchange.abandon()
             raise
-        if begins and not sessions.names_sessions and headers.SESSION in exchange.response_headers:
+        if awaits_name and headers.SESSION in exchange.response_headers:
             sessions.find(exchange.response_headers[headers.SESSION], owner)  # No other may use it.
         return response
 

@@ -38,7 +38,10 @@ class Reply:
     async def carry(
         self, work: asyncio.Future[Message | None], *, may_open: bool = True
     ) -> web.StreamResponse:
-        """Wait for the work, which goes on if the host hangs up."""
+        """Wait for the work, which goes on if the host hangs up.
+
+        With `may_open`, slow work opens a stream of events, so that the connection is kept alive.
+        """
         try:
             while not (await asyncio.wait([work], timeout=_KEEP_ALIVE))[0]:
                 with suppress(OSError):

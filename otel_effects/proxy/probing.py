@@ -9,10 +9,11 @@ from typing import Any
 
 from otel_effects.contracts.errors import Inconclusive
 from otel_effects.instrumentation.adapters.mcp import compat
-from otel_effects.proxy import headers
+from otel_effects.proxy import headers, messages
 from otel_effects.proxy.client import Client
 from otel_effects.proxy.lines import on_thread
-from otel_effects.proxy.link import Link, Tasks
+from otel_effects.proxy.link import Link, NotSent, ServerLost, Tasks
+from otel_effects.proxy.results import CreateTaskResult, MCPError, Result
 from otel_effects.proxy.server import Server
 from otel_effects.proxy.surface import Surface
 from otel_effects.runtime.engine import Engine
@@ -44,14 +45,36 @@ class ToolSession:
         future = asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop)
         return future.result(2 * _CALL_TIMEOUT)
 
-    async def _call(self, tool: str, arguments: Mapping[str, Any]) -> object:
-        async with asyncio.timeout(_CALL_TIMEOUT), self._use() as client:
-            if (name := self._surface.servers_name(tool)) not in client.definitions:
-                await client.list_tools()
-            if name not in client.definitions:  # Its "no such tool" could pass for "no such entry".
-                raise Inconclusive(f"the server does not list the tool {name}")
-            verb = self._surface.verbs.get(tool)
-            return await client.call_tool(tool, arguments, verb, _as_recorded(name))
+    async def _call(self, tool: str, arguments: Mapping[str, Any]) -> Result:
+        """Only the tool's own words reach the probe, whose `not_found` would take a "session not
+        found" or a "no such tool" for a proof that the effect is absent."""
+        name, verb = self._surface.servers_name(tool), self._surface.verbs.get(tool)
+        has_called = False
+        try:
+            async with asyncio.timeout(_CALL_TIMEOUT), self._use() as client:
+                if name not in client.definitions:
+                    await client.list_tools()
+                if name not in client.definitions:
+                    raise Inconclusive(f"the server does not list the tool {name}")
+                has_called = True
+                result = await client.call_tool(tool, arguments, verb, _as_recorded(name))
+        except (NotSent, ServerLost) as error:
+            raise Inconclusive(f"{name} gave no answer: {error}") from None
+        except MCPError as error:
+            if has_called and _may_be_the_tools(error):
+                raise
+            status = f" with HTTP {http.status}" if (http := error.answer.http) else ""
+            raise Inconclusive(f"the server has turned down a call of {name}{status}") from None
+        if isinstance(result, CreateTaskResult) or compat.asks_for_input(result):
+            raise Inconclusive(f"{name} answered with a task or a question, and not with a result")
+        return result
+
+
+def _may_be_the_tools(error: MCPError) -> bool:
+    """An error status speaks of the session or the server, except that of invalid parameters."""
+    if error.answer.http:
+        return error.code == messages.INVALID_PARAMS
+    return error.code != messages.NO_SUCH_METHOD
 
 
 def _as_recorded(tool: str) -> dict[str, object]:

@@ -57,12 +57,20 @@ class MCPError(Exception):
             self.status_code, self.headers = answer.http.status, answer.http.headers
 
 
+class UnreadableAnswer(ServerLost):
+    """It proves nothing of the effect, but a host that is only observed may make sense of it."""
+
+    def __init__(self, answer: Message) -> None:
+        super().__init__("the server's answer is neither a result nor an error")
+        self.answer = answer
+
+
 def result_in(answer: Message) -> Result:
-    """Raises `MCPError`, or `ServerLost` for an answer that is neither a result nor an error."""
+    """Raises `MCPError` or `UnreadableAnswer`."""
     if answer.error is not None:
         raise MCPError(answer)
     if (result := answer.result) is None:
-        raise ServerLost("the server's answer is neither a result nor an error")
+        raise UnreadableAnswer(answer)
     is_handle = result.get("resultType") == "task" or ("task" in result and "content" not in result)
     return CreateTaskResult(answer) if is_handle else CallToolResult(answer)
 

@@ -1,6 +1,8 @@
 """Checks a value against a JSON Schema that a server has listed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from fractions import Fraction
+from functools import cache
 from typing import Any
 
 from otel_effects.telemetry.diagnostics import contained
@@ -17,10 +19,38 @@ def problem_with(value: Any, schema: Mapping[str, Any]) -> str | None:
     from referencing import Registry
 
     with contained("checking a call against the server's schema"):
-        kind = validators.validator_for(schema, Draft202012Validator)
+        kind = _with_exact_multiples(validators.validator_for(schema, Draft202012Validator))
         # With a registry of its own, the validator fetches no schema that this one refers to.
         errors = kind(schema, registry=Registry()).iter_errors(value)
         if error := exceptions.best_match(errors):
             where = ".".join(map(str, error.absolute_path))
             return f"`{where}`: " * bool(where) + str(error.message)[-_MAX_PROBLEM:]
     return None
+
+
+def required_by(schema: Mapping[str, Any]) -> list[str]:
+    """A server in Go may write an empty list as null."""
+    return names if isinstance(names := schema.get("required"), list) else []
+
+
+def lookalike(names: Collection[str], schema: Mapping[str, Any]) -> str | None:
+    """A server that ignores case could take `Repo` in place of the `repo` that we have checked."""
+    if not isinstance(known := schema.get("properties"), Mapping):
+        return None
+    folded = {name.casefold(): name for name in known}
+    for name in names:
+        if name not in known and name.casefold() in folded:
+            return f"`{name}` must be spelled `{folded[name.casefold()]}`"
+    return None
+
+
+@cache
+def _with_exact_multiples(kind: Any) -> Any:
+    """jsonschema divides binary floats, so to it 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError, validators
+
+    def multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator[Exception]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError(f"{value} is not a multiple of {step}")
+
+    return validators.extend(kind, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]

@@ -18,7 +18,7 @@ BABBLE_GRACE = 5.0
 _BABBLE_GRACE_AT_START = 30.0  # A package runner may print a banner, and then download the server.
 _OPENING = messages.INITIALIZE, "server/discover"
 _SUBSCRIBE, _SUBSCRIPTION = "subscriptions/listen", "io.modelcontextprotocol/subscriptionId"
-_MAX_UNHEARD = 100
+_MAX_UNHEARD = _MAX_GIVEN_UP = 100
 
 
 @dataclass(eq=False)
@@ -28,15 +28,23 @@ class _Pending:
     exchange: Exchange
     answer: asyncio.Future[Message]
     doubt: asyncio.TimerHandle | None = None  # Runs out if babble has taken the answer's place.
+    doubts_text = False  # That babble was plain text, and no broken message.
 
     def fail(self, cause: str) -> None:
         if not self.answer.done():
             self.answer.set_exception(ServerLost(cause))
 
+    def begin_doubt(self, cause: str, *, is_text: bool) -> None:
+        if self.doubt is None:
+            grace = _BABBLE_GRACE_AT_START if self.asked.method in _OPENING else BABBLE_GRACE
+            self.doubt = asyncio.get_running_loop().call_later(grace, self.fail, cause)
+            self.doubts_text = True
+        self.doubts_text &= is_text
+
     def show_alive(self) -> None:
         if self.doubt:
             self.doubt.cancel()
-        self.doubt = None
+        self.doubt, self.doubts_text = None, False
 
 
 class StdioLink:
@@ -51,7 +59,9 @@ class StdioLink:
         self._pending: dict[Id, _Pending] = {}
         self._listeners: list[Exchange] = []
         self._unheard: deque[Message] = deque(maxlen=_MAX_UNHEARD)
-        self._logs_to_stdout = False  # The server has printed text, and then answered all the same.
+        self._logs_to_stdout = False  # The server has printed text that took no answer's place.
+        self._has_answered = False  # Until then, text may be the banner of a package runner.
+        self._given_up: deque[Id] = deque(maxlen=_MAX_GIVEN_UP)  # Requests that ended in doubt.
         self._is_closing = False
         self._tasks = Tasks()
         self._reader = self._tasks.start(self._read())
@@ -72,6 +82,8 @@ class StdioLink:
             raise
         finally:
             del self._pending[sent.id]
+            if pending.doubts_text:
+                self._given_up.append(sent.id)
             pending.show_alive()
             if not future.cancel() and not future.cancelled():
                 future.exception()  # Else asyncio would log that nobody has looked at it.
@@ -154,10 +166,24 @@ class StdioLink:
     async def _note_answer(self, message: Message) -> None:
         if message.id is None:  # The server could not read one of the requests.
             await self._tell_someone(message)
-        elif (pending := self._pending.get(message.id)) and not pending.answer.done():
-            self._logs_to_stdout |= bool(pending.doubt) and pending.asked.method not in _OPENING
+            return
+        pending = self._pending.get(message.id)
+        was_doubted = pending.doubts_text if pending else message.id in self._given_up
+        if was_doubted and self._has_answered:
+            self._note_logging()
+        self._has_answered = True
+        if pending and not pending.answer.done():
+            pending.show_alive()
             pending.answer.set_result(message)
             await asyncio.sleep(0)  # The answer then goes out before the server's next message.
+
+    def _note_logging(self) -> None:
+        """From now on, a line of plain text casts no doubt on any request."""
+        warn("the server writes its log to stdout; such lines are dropped from now on")
+        self._logs_to_stdout = True
+        for pending in self._pending.values():
+            if pending.doubts_text:
+                pending.show_alive()
 
     def _named_by(self, message: Message) -> _Pending | None:
         """The request that a notification names, by its subscription or its progress token."""
@@ -188,14 +214,12 @@ class StdioLink:
         warn(cause)
         if bad.is_answer and bad.id in self._pending:
             self._pending[bad.id].fail(cause)
+        elif not (bad.is_protocol or self._pending) and self._has_answered:
+            self._note_logging()
         elif bad.is_protocol or not self._logs_to_stdout:
             for pending in self._pending.values():
-                method = pending.asked.method
-                if pending.doubt is None and method != _SUBSCRIBE:
-                    grace = _BABBLE_GRACE_AT_START if method in _OPENING else BABBLE_GRACE
-                    pending.doubt = asyncio.get_running_loop().call_later(
-                        grace, pending.fail, cause
-                    )
+                if pending.asked.method != _SUBSCRIBE:
+                    pending.begin_doubt(cause, is_text=not bad.is_protocol)
 
 
 def _as_asked(message: Message, pending: _Pending) -> Message:

@@ -11,6 +11,7 @@ from otel_effects.contracts.errors import ContractError
 from otel_effects.contracts.paths import dig
 from otel_effects.contracts.validation import suggestion
 from otel_effects.core.evidence import ToolClass
+from otel_effects.proxy.schemas import required_by
 
 META = "otel-effects/verb"
 _MAX_REFERENCES = 16
@@ -24,7 +25,7 @@ def definition(
     for name in narrowing.fixed:
         _schema_at(whole, name)  # A misspelt name would leave the real argument unfixed.
     given = {*narrowing.fixed, *(path.partition(".")[0] for path in narrowing.required.values())}
-    if missing := [name for name in whole.get("required", ()) if name not in given]:
+    if missing := [name for name in required_by(whole) if name not in given]:
         raise ContractError(f"{narrowing.tool} needs {missing[0]}; put it under fixed or required")
     schema = {
         "type": "object",
@@ -91,7 +92,7 @@ def _resolved(schema: object, whole: Mapping[str, Any]) -> Mapping[str, Any]:
     for _ in range(_MAX_REFERENCES):
         if not isinstance(schema, Mapping):
             break
-        kinds = [kind for kind in schema.get("anyOf", ()) if kind != {"type": "null"}]
+        kinds = [kind for kind in schema.get("anyOf") or () if kind != {"type": "null"}]
         if str(reference := schema.get("$ref")).startswith("#/"):
             schema = dig(whole, str(reference)[2:].replace("/", "."))
         elif len(kinds) == 1:

@@ -53,6 +53,20 @@ def test_a_log_line_before_the_answer_does_no_harm(any_rig):
     assert number(any_rig.start(config()).connect().call()) == 1
 
 
+def test_an_answer_after_the_grace_shows_that_the_line_was_only_a_log(rig):
+    rig.plan("log,hold")
+    host = rig.start().connect()
+    assert "error" in host.call()
+    rig.release()
+    eventually(lambda: "writes its log to stdout" in rig.log)
+
+
+def test_an_observed_call_gets_an_answer_that_we_cannot_read(rig):
+    rig.plan("shapeless")
+    assert rig.start().connect().call()["result"] == "fine"
+    assert rig.ends(UNKNOWN)
+
+
 @pytest.mark.parametrize("host_on", ["stdio", "http"])
 def test_bad_messages_get_errors_and_never_reach_the_server(new_rig, host_on):
     rig = new_rig(f"{host_on} to stdio")

@@ -188,3 +188,16 @@ def test_a_port_in_use_is_named(http_rig):
         http_rig.listens = False
         assert http_rig.start(None, "--listen", str(taken.getsockname()[1])).process.wait() == 2
     assert "address already in use" in http_rig.log.lower()
+
+
+def test_a_server_that_is_slow_to_start_still_names_the_session(http_rig, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from otel_effects.proxy import http_reply\nhttp_reply._KEEP_ALIVE = 0"
+    )
+    http_rig.plan("cold start")
+    host = http_rig.start(PYTHONPATH=str(tmp_path)).connect(revision=None)
+    opening = host.start("initialize", {"protocolVersion": "2025-11-25"})
+    eventually(lambda: not http_rig.tracker.lines("faults"))
+    http_rig.release()
+    host.answer(opening)
+    assert "Mcp-Session-Id" in host.headers

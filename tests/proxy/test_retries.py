@@ -262,3 +262,46 @@ def test_two_servers_with_one_tool_name_share_no_operation(rig, tmp_path):
     (tmp_path / "other.yaml").write_text(config(probe=False))
     assert number(rig.start(None, "--config", str(tmp_path / "other.yaml")).connect().call()) == 2
     assert len({record.subject.service for record in rig.records}) == 2
+
+
+@pytest.mark.parametrize("has_fetched", [False, True])
+def test_a_tasks_success_is_heard_with_its_result_and_not_with_its_handle(rig, has_fetched):
+    rig.plan("task")
+    host = rig.start(config()).connect()
+    host.call(task={})
+    if has_fetched:
+        host.ask("tasks/result", {"taskId": "t1"})
+    assert rig.ends(APPLIED)
+    rig.reconnect().call()
+    assert len(rig.issues) == 1 + has_fetched
+
+
+def test_an_ended_session_is_not_taken_for_an_absent_effect(http_rig):
+    text = config("settle: 0.1s", authority="authoritative\n      not_found: {code: -32000}")
+    http_rig.plan("hold,die")
+    host = http_rig.start(text).connect()
+    lost = host.start_call()
+    eventually(lambda: http_rig.issues)
+    http_rig.expire(host.headers["Mcp-Session-Id"])
+    http_rig.release()
+    host.answer(lost)
+    eventually(lambda: "turned down a call of list_issues with HTTP 404" in http_rig.log)
+    assert http_rig.verdicts == ["indeterminate/outcome_unknown"]
+
+
+def test_on_stdio_a_probe_names_its_caller_as_the_host_did(rig):
+    host = rig.start(config("", "principal: {context: user}")).connect()
+    host.call(_meta={"user": "ann", "progressToken": 1, "other": 2})
+    assert rig.ends(APPLIED)
+    meta = rig.received("tools/call", "list_issues")[0]["params"]["_meta"]
+    assert (meta["user"], meta.keys()) == ("ann", {"user", "otel-effects/call"})
+
+
+@pytest.mark.parametrize("required", [["amount"], None])
+def test_a_call_that_fits_the_schema_is_not_refused(rig, required):
+    properties = {"amount": {"type": "number", "multipleOf": 0.01}}
+    schema = {"type": "object", "properties": properties, "required": required}
+    rig.tracker.append("more tools", {"name": "pay", "inputSchema": schema})
+    host = rig.start("tools: {pay: {class: one_shot, identity: all, mode: enforce}}").connect()
+    assert number(host.call("pay", {"amount": 19.99})) == 1
+    assert refusal(host.call("pay", {"amount": 19.995}))["error"] == "invalid_arguments"

@@ -142,3 +142,21 @@ def test_an_argument_goes_whole_to_a_nested_place():
         "entities": [{"kind": "person", "name": "{fact}", "facts": ["tea"]}]
     }
     assert narrowing.fixed == {"entities": [{"kind": "person"}]}
+
+
+def test_a_required_argument_may_be_null(rig):
+    properties = {"user": {"type": ["string", "null"]}, "state": {}}
+    rig.tracker.append("more tools", {"name": "edit", "inputSchema": {"properties": properties}})
+    narrows = "{tool: edit, description: Assign., required: [user]}"
+    text = f"tools: {{assign: {{class: upsert, identity: all, narrows: {narrows}}}}}"
+    rig.start(text).connect().call("assign", {"user": None})
+    assert rig.received("tools/call")[0]["params"]["arguments"] == {"user": None}
+
+
+def test_an_argument_in_another_case_does_not_get_past_a_mandate(rig):
+    host = rig.start("""
+        principal: {id: ann, role: reader, resources: {repo: [shop]}}
+        mandates: {reader: {verbs: [list_issues], resources: [repo]}}
+    """).connect()
+    said = refusal(host.call("list_issues", {"repo": "shop", "Repo": "bank"}))
+    assert (said["error"], rig.received("tools/call")) == ("invalid_arguments", [])

@@ -86,7 +86,8 @@ class Tracker:
             reply(result={"protocolVersion": params["protocolVersion"], **about})
         elif method == "tools/list":
             first = "cursor" not in params
-            reply(result={"tools": TOOLS[:2], "nextCursor": "2"} if first else {"tools": TOOLS[2:]})
+            rest = TOOLS[2:] + [json.loads(line) for line in self.lines("more tools")]
+            reply(result={"tools": TOOLS[:2], "nextCursor": "2"} if first else {"tools": rest})
         elif method == "tasks/result":
             reply(result=_result({"number": 1}))
         elif method == "test/say":
@@ -112,10 +113,10 @@ class Tracker:
         if before != "drop":
             number = len(self.lines("issues")) + 1
             self.append("issues", issue := {"number": number, "tool": name, **arguments})
-        if before == "hold" or after == "hold":
-            self.wait_for_release()
         if before == "log":
             send("a line of the server's log")
+        if before == "hold" or after == "hold":
+            self.wait_for_release()
         answers = {
             "fail": {"result": {"content": [{"type": "text", "text": "no good"}], "isError": True}},
             "error": {"error": {"code": -32603, "message": f"cannot do {arguments}"}},
@@ -191,6 +192,9 @@ class Handler(BaseHTTPRequestHandler):
         if "id" not in message or "method" not in message:
             tracker.handle(text, None, headers)
             return self._status(202)
+        if message["method"] == "initialize" and tracker.lines("faults")[:1] == ["cold start"]:
+            tracker.next_fault()
+            tracker.wait_for_release()
         begins = (
             {"Mcp-Session-Id": secrets.token_hex(8)} if message["method"] == "initialize" else {}
         )

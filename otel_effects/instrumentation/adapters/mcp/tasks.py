@@ -68,9 +68,13 @@ async def read_answer(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any
     return answer
 
 
-async def note_answer(session: Any, method: str, params: object, answer: object) -> None:
-    if (result := _result_in(method, answer)) is not None:
-        await _end(session, compat.field(params, "task_id", "taskId"), result)
+async def note_answer(
+    session: Any, method: str, params: object, answer: object
+) -> RunningAttempt | None:
+    """Returns the attempt whose task the answer has ended, if any."""
+    if (result := _result_in(method, answer)) is None:
+        return None
+    return await _end(session, compat.field(params, "task_id", "taskId"), result)
 
 
 def _result_in(method: str, answer: Any) -> object:
@@ -83,9 +87,10 @@ def _result_in(method: str, answer: Any) -> object:
     return _FAILED if status == "failed" else None
 
 
-async def _end(session: Any, task_id: object, result: Any) -> None:
+async def _end(session: Any, task_id: object, result: Any) -> RunningAttempt | None:
     if not (known := vars(session).get(_OPEN, {}).pop(str(task_id), None)):
-        return
+        return None
+    attempt: RunningAttempt
     layer, attempt = known
     attempt.evidence = replace(attempt.evidence, status=RefStatus.DONE, ref=None)
     tests = ResultTests(layer, attempt, result)
@@ -101,6 +106,7 @@ async def _end(session: Any, task_id: object, result: Any) -> None:
     if attempt.is_recorded or not attempt.request.tool.declared:
         await off_loop(partial(engine.ledger.quietly, _replace_handle, attempt))
         engine.wake()
+    return attempt
 
 
 def _replace_handle(attempt: RunningAttempt) -> None:
