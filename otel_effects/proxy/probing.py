@@ -37,9 +37,14 @@ class ToolSession:
     ) -> None:
         self._surface, self._use, self._link = surface, use, link
         self._loop = asyncio.get_running_loop()
+        self._has_expired = False  # The server has ended the host's session, which we cannot renew.
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._has_expired or (self._link and self._link.lost.is_set()))
 
     def reaches(self, tool: str) -> bool:
-        return self._loop.is_running() and not (self._link and self._link.lost.is_set())
+        return self._loop.is_running() and self.is_open
 
     def call(self, tool: str, arguments: Mapping[str, Any]) -> object:
         future = asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop)
@@ -49,9 +54,10 @@ class ToolSession:
         """Only the tool's own words reach the probe, whose `not_found` would take a "session not
         found" or a "no such tool" for a proof that the effect is absent."""
         name, verb = self._surface.servers_name(tool), self._surface.verbs.get(tool)
-        has_called = False
+        has_called = in_hosts_session = False
         try:
             async with asyncio.timeout(_CALL_TIMEOUT), self._use() as client:
+                in_hosts_session = headers.SESSION in (client.headers or ())
                 if name not in client.definitions:
                     await client.list_tools()
                 if name not in client.definitions:
@@ -63,7 +69,10 @@ class ToolSession:
         except MCPError as error:
             if has_called and _may_be_the_tools(error):
                 raise
-            status = f" with HTTP {http.status}" if (http := error.answer.http) else ""
+            http = error.answer.http
+            # The specification gives an ended session 404, and many servers give it 400.
+            self._has_expired = bool(in_hosts_session and http and http.status in (400, 404))
+            status = f" with HTTP {http.status}" if http else ""
             raise Inconclusive(f"the server has turned down a call of {name}{status}") from None
         if isinstance(result, CreateTaskResult) or compat.asks_for_input(result):
             raise Inconclusive(f"{name} answered with a task or a question, and not with a result")
@@ -217,7 +226,7 @@ class Probing:
             await asyncio.sleep(_POLL)
             for owner in self._waiting():
                 standing = [key for key in self._standing if self._may_act_for(key[1], owner)]
-                if live := [key for key in standing if not key[0].lost.is_set()]:
+                if live := [key for key in standing if self._standing[key].is_open]:
                     self._stand(live[-1][0], owner, self._standing[live[-1]])
                 elif self._may_open_session(owner):
                     self._offer(owner, self._own_session(owner))
@@ -233,8 +242,18 @@ class Probing:
     def _may_open_session(self, owner: Owner) -> bool:
         if sum(bool(own.tasks) for own, _ in self._own.values()) >= _MAX_OWN_SESSIONS:
             return False
-        needs_none = self._server.url is None or owner.principal in self._without_credentials
-        return self._server.probe_headers is not None or (self._has_many_hosts and needs_none)
+        if self._server.probe_headers is not None:
+            return True
+        return self._has_many_hosts and (self._server.url is None or self._can_speak_for(owner))
+
+    def _can_speak_for(self, owner: Owner) -> bool:
+        """Whether a server on HTTP would take a session of our own for one of this caller's."""
+        catalog = self._surface.catalog
+        sources = catalog.principal_source, catalog.tenant_source
+        reads_unknown_headers = any(
+            isinstance(source, tuple) and source[0] in ("fn", "baggage") for source in sources
+        )
+        return owner.principal in self._without_credentials and not reads_unknown_headers
 
     def _own_session(self, owner: Owner) -> ToolSession:
         if owner not in self._own:

@@ -201,3 +201,18 @@ def test_a_server_that_is_slow_to_start_still_names_the_session(http_rig, tmp_pa
     http_rig.release()
     host.answer(opening)
     assert "Mcp-Session-Id" in host.headers
+
+
+def test_no_probe_goes_out_without_the_headers_that_a_function_reads(http_rig, tmp_path):
+    (tmp_path / "who.py").write_text("def calls(call):\n    return call.context.get('X-User')")
+    http_rig.plan("hold,die")
+    text = config("", "proxy: {hold: 0}\nprincipal: {fn: 'who:calls'}")
+    host = http_rig.start(text, PYTHONPATH=str(tmp_path)).connect({"X-User": "ann"})
+    host.start_call()
+    eventually(lambda: http_rig.issues)
+    http_rig.expire(host.headers["Mcp-Session-Id"])
+    http_rig.release()
+    eventually(lambda: "no open session" in http_rig.log)
+    http_rig.connect({"X-User": "ann"})
+    assert http_rig.ends(APPLIED)
+    assert {message["headers"].get("x-user") for message in http_rig.received()} == {"ann"}

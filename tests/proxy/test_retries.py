@@ -285,8 +285,8 @@ def test_an_ended_session_is_not_taken_for_an_absent_effect(http_rig):
     http_rig.expire(host.headers["Mcp-Session-Id"])
     http_rig.release()
     host.answer(lost)
-    eventually(lambda: "turned down a call of list_issues with HTTP 404" in http_rig.log)
-    assert http_rig.verdicts == ["indeterminate/outcome_unknown"]
+    assert http_rig.ends(APPLIED)  # In a session of the proxy's own.
+    assert "turned down a call of list_issues with HTTP 404" in http_rig.log
 
 
 def test_on_stdio_a_probe_names_its_caller_as_the_host_did(rig):

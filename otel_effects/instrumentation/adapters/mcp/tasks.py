@@ -88,9 +88,9 @@ def _result_in(method: str, answer: Any) -> object:
 
 
 async def _end(session: Any, task_id: object, result: Any) -> RunningAttempt | None:
-    if not (known := vars(session).get(_OPEN, {}).pop(str(task_id), None)):
+    open_tasks: dict[str, tuple[Layer, RunningAttempt]] = vars(session).get(_OPEN, {})
+    if not (known := open_tasks.pop(str(task_id), None)):
         return None
-    attempt: RunningAttempt
     layer, attempt = known
     attempt.evidence = replace(attempt.evidence, status=RefStatus.DONE, ref=None)
     tests = ResultTests(layer, attempt, result)
