@@ -21,7 +21,7 @@ from otel_effects.cli import (
 )
 from otel_effects.cli.output import BAD_INPUT, BadUsage, say
 from otel_effects.contracts.errors import ContractError
-from otel_effects.ledger.resolution import NotResolved
+from otel_effects.ledger.acts import NotResolved
 from otel_effects.lint.errors import BadSource
 from otel_effects.store.errors import StoreError
 

@@ -1,4 +1,4 @@
-"""`otel-effects ops`: list, inspect and resolve operations."""
+"""`otel-effects ops`: list and inspect operations, and act on them."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,25 +7,21 @@ from typing import Annotated
 
 import typer
 
+from otel_effects.cli import acts
+from otel_effects.cli.operation import IdArgument, find_operation, print_operation
 from otel_effects.cli.output import (
     FINDINGS,
-    BadUsage,
     JsonOption,
     StoreOption,
     print_json,
-    print_line,
     print_table,
     printable,
     say,
 )
-from otel_effects.core.advice import Assessment, State, assess
-from otel_effects.core.evidence import ResolutionKind
-from otel_effects.core.explain import next_in_words, reason_in_words, timeline, timestamp
+from otel_effects.core.advice import State, assess
+from otel_effects.core.explain import timestamp
 from otel_effects.core.verdict import Verdict
-from otel_effects.ledger import resolution
-from otel_effects.ledger.ledger import Ledger
-from otel_effects.ledger.serialize import in_brief, in_detail
-from otel_effects.ledger.settings import Settings
+from otel_effects.ledger.serialize import in_brief
 from otel_effects.store import combined
 from otel_effects.store.base import Store
 from otel_effects.store.record import Record
@@ -33,15 +29,13 @@ from otel_effects.store.url import open_store
 from otel_effects.telemetry.clock import system_clock
 
 app = typer.Typer(
-    help="List, inspect and resolve the operations in a store.",
+    help="List and inspect the operations in a store, and act on them.",
     epilog="Example: otel-effects ops list --state needs_human",
 )
 
 _COLUMNS = "operation", "started", "tool", "attempts", "verdict", "reason", "state"
 _TABLE_ROWS = 100
 _SHORT_ID = 12
-_SHORTEST_PREFIX = 6
-_Id = Annotated[str, typer.Argument(metavar="ID", help="An operation id, or the start of one.")]
 
 
 def _choice(choices: type[StrEnum]) -> typer.models.OptionInfo:
@@ -100,38 +94,26 @@ def list_operations(
 
 
 @app.command(epilog="Example: otel-effects ops show 4be1c07a93d2")
-def show(operation: _Id, store: StoreOption = None, as_json: JsonOption = False) -> None:
+def show(operation: IdArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Show an operation's evidence, its verdict and what to do next."""
     with closing(open_store(store, create=False)) as opened:
-        record = _find(opened, operation)
+        record = find_operation(opened, operation)
     assessment = assess(record.evidence, system_clock())
-    _print_operation(record, assessment, as_json=as_json)
+    print_operation(record, assessment, as_json=as_json)
     if assessment.state is State.NEEDS_HUMAN:
         raise typer.Exit(FINDINGS)
 
 
-@app.command(epilog="Example: otel-effects ops resolve 4be1c07a93d2 not_applied --by on-call")
-def resolve(
-    operation: _Id,
-    ruling: Annotated[
-        ResolutionKind,
-        typer.Argument(
-            case_sensitive=False,
-            metavar="applied|not_applied|closed",
-            help="not_applied lets the agent send it again; the others refuse further calls.",
-        ),
-    ],
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who looked at the provider.")],
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="What they saw or did.")] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Record what a person found at the provider."""
-    with closing(open_store(store, create=False)) as opened:
-        ledger = Ledger(opened, Settings.from_environment(), system_clock, emitter=None)
-        operation_id = _find(opened, operation).subject.id
-        record, assessment = resolution.resolve(ledger, operation_id, ruling, by=by, note=note)
-    _print_operation(record, assessment, as_json=as_json)
+app.command(epilog="Example: otel-effects ops resolve 4be1c07a93d2 not_applied --by on-call")(
+    acts.resolve
+)
+app.command(epilog="Example: otel-effects ops withdraw 4be1c07a93d2 --by on-call")(acts.withdraw)
+app.command(epilog="Example: otel-effects ops probe 4be1c07a93d2 --by on-call")(acts.probe)
+app.command(epilog="Example: otel-effects ops allow-again 4be1c07a93d2 --by on-call")(
+    acts.allow_again
+)
+app.command(epilog="Example: otel-effects ops approve 4be1c07a93d2 --by on-call")(acts.approve)
+app.command(epilog="Example: otel-effects ops undo 4be1c07a93d2 --ref ch_2 --by on-call")(acts.undo)
 
 
 def _records(store: Store, run: str | None) -> Iterator[Record]:
@@ -143,43 +125,3 @@ def _records(store: Store, run: str | None) -> Iterator[Record]:
 
 def _report_damage(_: str, error: Exception) -> None:
     say(f"warning: {error}")
-
-
-def _find(store: Store, typed: str) -> Record:
-    with store.read() as transaction:
-        for exact, _ in combined.by_ids(transaction, [printable(typed.strip())]).values():
-            return exact  # Other languages' ids can have any form.
-    prefix = typed.strip().lower()
-    if len(prefix) < _SHORTEST_PREFIX or not prefix.isascii():
-        raise BadUsage(f"give at least the first {_SHORTEST_PREFIX} characters of the operation id")
-    with store.read() as transaction:
-        found = combined.starting_with(transaction, prefix, limit=2)
-    if not found:
-        raise BadUsage(f"no operation's id starts with {prefix}; see `otel-effects ops list`")
-    if len(found) > 1:
-        raise BadUsage(f"several operations' ids start with {prefix}; give more of it")
-    return found[0]
-
-
-def _print_operation(record: Record, assessment: Assessment, *, as_json: bool) -> None:
-    subject, entries = record.subject, timeline(assessment.history)
-    if as_json:
-        print_json({**in_detail(record, assessment), "kept": record.kept})
-        return
-
-    print_line(f"{subject.tool} ({subject.tool_class}) {subject.id}", "bold")
-    facts = {"service": subject.service, "tenant": record.tenant, "run": subject.run_id}
-    shown = [*facts.items(), *record.kept.items()]
-    print_line(", ".join(f"{name} {value}" for name, value in shown if value is not None))
-    print_line()
-    rows = ((timestamp(e.evidence.start), e.title, e.detail) for e in entries)
-    print_table(("time", "evidence", "what happened"), rows)
-    print_line()
-    print_line(
-        f"Verdict: {assessment.verdict} ({assessment.reason}). {reason_in_words(assessment)}"
-    )
-    print_line(f"Next: {assessment.next} ({assessment.state}). {next_in_words(assessment)}")
-    if assessment.state is State.WAITING and assessment.changes_at:
-        print_line(f"A person is needed if it is still open at {timestamp(assessment.changes_at)}.")
-    if assessment.state is State.NEEDS_HUMAN:
-        print_line(f"  otel-effects ops resolve {subject.id} applied|not_applied|closed --by NAME")

@@ -17,7 +17,7 @@ from otel_effects.cli.output import (
     warn,
 )
 from otel_effects.core.probe_record import ProbeRecord
-from otel_effects.ledger.resolution import check_author
+from otel_effects.ledger.acts import check_author
 from otel_effects.ledger.serialize import describe_probe
 from otel_effects.store.base import Store
 from otel_effects.store.probes import all_probes, reread, save_probe

@@ -60,7 +60,7 @@ def _warn_of_unprobed_operations(engine: Engine) -> None:
     for service, tool, count in awaiting:
         if service != engine.service:
             warn(f"{count} operation(s) of {tool} belong to {service}; pass --service {service}")
-        elif tool not in declared_tools():
+        elif tool not in engine.prober.tools():
             warn(f"{count} operation(s) of {tool} await a probe, and that tool is not declared")
 
 

@@ -130,6 +130,8 @@ class CodeOptions(BaseModel):
     ref: Annotated[object, PlainValidator(_reader)] | None = None
     result: Annotated[object, PlainValidator(_reader)] | None = None
     recover: Annotated[object, PlainValidator(_recover)] | None = None
+    compensate: Annotated[object, PlainValidator(_code)] | None = None
+    compensation_probe: Annotated[object, PlainValidator(_probe)] | None = None
     failed: Annotated[object, PlainValidator(_test)] | None = None
     rejected: Annotated[object, PlainValidator(_test)] | None = None
     pending: Annotated[object, PlainValidator(_test)] | None = None

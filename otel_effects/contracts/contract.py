@@ -110,6 +110,8 @@ class Contract(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowed=T
     on_repeat: Annotated[Literal["refuse", "return"], _Word, _choice("refuse", "return")] = "refuse"
     result: _Reader | None = None
     recover: Callable[..., object] | None = None
+    compensate: Callable[..., object] | None = None
+    compensation_probe: _Probe | None = None
 
     @cached_property
     def terms(self) -> Terms:
@@ -123,6 +125,7 @@ class Contract(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowed=T
             # Only `enforce` adds a stamp, so in `observe` the probe has nothing to look for.
             probed=self.probe is not None and (self.stamp is None or self.enforced),
             checks_outcome=self.outcome is not None,
+            compensates=self.compensate is not None,
         )
 
     @cached_property
@@ -266,6 +269,10 @@ def _contradiction(contract: Contract) -> str | None:
         return f"{option}: a read is never refused or held back; remove it, or change the class"
     if contract.reads and contract.pending:
         return "pending: a read has no effect to wait for; remove it, or change the class"
+    if contract.reads and contract.compensate:
+        return "compensate: a read has no effect to undo; remove it, or change the class"
+    if contract.compensation_probe and not contract.compensate:
+        return "compensation_probe: verifies what `compensate` does; add that, or remove this"
     if contract.hosts and contract.tool_class in (ToolClass.READ, ToolClass.UPSERT):
         return "hosts: a read or an upsert is safe to send again; remove it, or change the class"
     if contract.on_repeat != "return" and (option := _first_set(contract, "result", "recover")):

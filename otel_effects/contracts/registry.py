@@ -13,7 +13,7 @@ from otel_effects.contracts.errors import ContractError
 MARK = "__otel_effects_tool__"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Tool:
     contract: Contract
     defaults: Mapping[str, object] = field(default_factory=dict)
@@ -37,9 +37,10 @@ class Tool:
 
     @property
     def checks(self) -> list[Callable[..., object]]:
-        """The tool's probe and its outcome check, as far as it has them."""
-        probe, outcome = self.contract.probe, self.contract.outcome
-        return [check for check in (probe and probe.fn, outcome) if check]
+        """What the reconciler may call: the probe, the outcome check and `compensate`."""
+        probe, contract = self.contract.probe, self.contract
+        checks = probe.fn if probe else None, contract.outcome, contract.compensate
+        return [check for check in checks if check]
 
     @property
     def may_be_per_account(self) -> bool:

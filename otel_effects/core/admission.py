@@ -38,7 +38,10 @@ def refusal_for(call: Attempt, so_far: Assessment) -> Refusal | None:
         return Refusal.CLOSED if so_far.ruling is ResolutionKind.CLOSED else Refusal.ALREADY_APPLIED
     if history.pending:
         return Refusal.IN_FLIGHT
-    if so_far.state is State.NEEDS_HUMAN:
+    if (approval := history.open_approval) and approval.request_hash == call.request_hash:
+        return None
+    # An open approval keeps the operation out of the queue, but allows no other request.
+    if so_far.state is State.NEEDS_HUMAN or approval or history.open_undo:
         return Refusal.NEEDS_APPROVAL
     if any(attempt.request_hash != call.request_hash for attempt in history.live):
         return Refusal.REQUEST_CHANGED
@@ -55,10 +58,13 @@ def _refusal_of_the_same_request(call: Attempt, so_far: Assessment) -> Refusal |
         return Refusal.OUTCOME_UNKNOWN
     if so_far.verdict is Verdict.VERIFIED_APPLIED or reason is Reason.ACKNOWLEDGED:
         return Refusal.ALREADY_APPLIED
-    # Only a waiter or a replayed turn meets these two. Any other call starts a new operation.
+    # Only a waiter or a replayed turn meets these three. Any other call starts a new operation.
     if reason is Reason.EFFECT_FAILED:
         return Refusal.TOOL_FAILED
     if history.link(Relation.SUPERSEDED_BY):
+        return Refusal.REQUEST_CHANGED
+    successor = history.link(Relation.FOLLOWED_BY)
+    if successor and successor.start > (history.ruled_out_at or 0):
         return Refusal.REQUEST_CHANGED
     unknown = reason is Reason.OUTCOME_UNKNOWN
     if unknown and not can_resend(history, call, call.start):

@@ -64,6 +64,16 @@ class Assessment(Struct, frozen=True, kw_only=True):
     changes_at: float | None  # When the advice changes even if no evidence comes.
 
     @property
+    def undo_at(self) -> float | None:
+        """Since when an undo that a person has asked for is to be worked on."""
+        return undo.start if (undo := self.history.open_undo) else None
+
+    @property
+    def is_undoing(self) -> bool:
+        """An undo is open, and has not yet gone back to a person for taking too long."""
+        return self.undo_at is not None and self.state is not State.NEEDS_HUMAN
+
+    @property
     def awaited_probe_at(self) -> float | None:
         """As `probe_at`, for a caller that is waiting. It is never later."""
         judgement = Judgement(self.verdict, self.reason)
@@ -105,10 +115,15 @@ def assess(evidence: Iterable[Evidence], now: float) -> Assessment:
         state=state,
         retryable=may_resend or step is Next.RETRY_SAME_REQUEST,
         ruling=ruling,
-        probe_at=None if ruling else next_probe(history, judgement),
+        probe_at=_probe_after(ruling, history) if ruling else next_probe(history, judgement),
         outcome_check_at=next_outcome_check(history) if checks_outcome else None,
         changes_at=changes_at,
     )
+
+
+def _probe_after(ruling: ResolutionKind, history: History) -> float | None:
+    """A ruling ends the probes, but for one that a person asks for. `closed` ends that too."""
+    return None if ruling is ResolutionKind.CLOSED else history.probe_asked_at
 
 
 def can_resend(history: History, attempt: Attempt, now: float) -> bool:
@@ -142,6 +157,8 @@ def _advise(
     verdict, reason = judgement
     if ruling and ruling is ResolutionKind.CLOSED:
         return Next.NONE, State.DONE
+    if history.acts and (advice := _advise_after_act(history, verdict, overdue=overdue)):
+        return advice
     if verdict in _REMEDIES:
         return (Next.NONE, State.DONE) if ruling else (_REMEDIES[verdict], State.NEEDS_HUMAN)
     if history.links and in_conflict(history):
@@ -161,6 +178,19 @@ def _advise(
     if overdue or reason is Reason.EFFECT_PARTIAL:
         return Next.ASK_HUMAN, State.NEEDS_HUMAN
     return Next.WAIT, State.WAITING
+
+
+def _advise_after_act(
+    history: History, verdict: Verdict, *, overdue: bool
+) -> tuple[Next, State] | None:
+    """An operation leaves the queue while an act takes its course, and returns at the deadline."""
+    if history.open_undo:
+        return (Next.COMPENSATE, State.NEEDS_HUMAN) if overdue else (Next.WAIT, State.WAITING)
+    if history.open_approval and not overdue:
+        return Next.RETRY_SAME_REQUEST, State.WAITING
+    if history.reopened and verdict not in _REMEDIES:
+        return Next.ASK_HUMAN, State.NEEDS_HUMAN
+    return None
 
 
 def in_conflict(history: History) -> bool:
@@ -225,9 +255,9 @@ def _outcome_has_failed(history: History) -> bool:
 
 
 def _ruling_in_force(history: History, judgement: Judgement) -> ResolutionKind | None:
-    """The latest resolution, unless an attempt or a duplicate came after it."""
+    """The latest resolution, unless an attempt, a duplicate or a withdrawal came after it."""
     resolution = history.resolutions[-1]
-    if history.live and history.live[-1].start > resolution.start:
+    if history.reopened or (history.live and history.live[-1].start > resolution.start):
         return None
     if judgement.verdict is Verdict.DUPLICATE_EFFECT:
         seen = History(record for record in history.evidence if record.start <= resolution.start)

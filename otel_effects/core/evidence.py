@@ -19,6 +19,7 @@ LEASE_EXPIRED = "lease_expired"
 # The error types of an MCP call that has stopped to ask for input, and of one whose task failed.
 INPUT_REQUIRED = "input_required"
 TASK_FAILED = "task_failed"
+A_LATER_UPSERT = "a later upsert"  # Who closes an upsert that is overwritten.
 
 
 class ToolClass(StrEnum):
@@ -59,6 +60,16 @@ class ResolutionKind(StrEnum):
     CLOSED = "closed"
 
 
+class ActKind(StrEnum):
+    """What a person can do about an operation, besides ruling on it."""
+
+    WITHDRAW = "withdraw"
+    PROBE_AGAIN = "probe_again"
+    ALLOW_AGAIN = "allow_again"
+    APPROVE = "approve"
+    UNDO = "undo"
+
+
 class RefStatus(StrEnum):
     """How far the provider has got with one effect. A later member outranks an earlier one."""
 
@@ -69,13 +80,15 @@ class RefStatus(StrEnum):
 
 
 class Relation(StrEnum):
-    """What a `Link` says of its own operation and the other one, which has the same intent."""
+    """What a `Link` says of its own operation and the other one."""
 
     FOLLOWS = "follows"  # The other had its effect, and this one repeats it on purpose.
     FOLLOWED_BY = "followed_by"
     SUPERSEDES = "supersedes"  # The other had no effect, and this one takes its place.
     SUPERSEDED_BY = "superseded_by"
     CONFLICTS_WITH = "conflicts_with"  # The other was superseded, and has applied after all.
+    UNDOES = "undoes"  # This one takes back an effect of the other.
+    UNDONE_BY = "undone_by"
 
 
 class Doubt(StrEnum):
@@ -103,6 +116,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     resend: bool = True
     probed: bool = False
     checks_outcome: bool = False
+    compensates: bool = False
 
     def __post_init__(self) -> None:
         _check_amount("settle", self.settle)
@@ -209,6 +223,19 @@ class Resolution(_Record, frozen=True, kw_only=True, tag="resolution"):
     ruling: ResolutionKind
     by: str | None = None
     note: str | None = None
+    voids: tuple[str, ...] = ()  # The ids of the earlier decisions that this one replaces.
+
+
+class Act(_Record, frozen=True, kw_only=True, tag="act"):
+    """A withdrawal that voids nothing opens the operation again."""
+
+    kind: ClassVar[Literal["act"]] = "act"
+    act: ActKind
+    by: str | None = None
+    note: str | None = None
+    voids: tuple[str, ...] = ()
+    request_hash: str | None = None  # The request that is approved.
+    refs: tuple[str, ...] = ()  # The effects that are to be undone.
 
 
 class Outcome(_Record, frozen=True, kw_only=True, tag="outcome"):
@@ -220,12 +247,13 @@ class Outcome(_Record, frozen=True, kw_only=True, tag="outcome"):
 
 
 class Link(_Record, frozen=True, kw_only=True, tag="link"):
-    """Ties an operation to an earlier or a later one of the same intent."""
+    """Ties an operation to an earlier or a later one of the same intent, or to its undo."""
 
     kind: ClassVar[Literal["link"]] = "link"
     relation: Relation
     operation_id: str
-    refs: tuple[str, ...] = ()  # The effects of the earlier operations, which are not this one's.
+    # The effects of the earlier operations, which are not this one's; or the one that is undone.
+    refs: tuple[str, ...] = ()
     spent: int = 0  # The attempts of the superseded operations, which count against this one's.
 
     def __post_init__(self) -> None:
@@ -240,7 +268,8 @@ class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
     cause: str
 
 
-Evidence = Attempt | ProbeResult | Resolution | Outcome | Link | Gap
+Decision = Resolution | Act
+Evidence = Attempt | ProbeResult | Resolution | Act | Outcome | Link | Gap
 
 
 def prevailing(one: Evidence, other: Evidence) -> Evidence:
@@ -260,7 +289,8 @@ def _precedence(record: Evidence) -> tuple[bool | float, ...]:
     only the server sees the tool's HTTP requests, its rejection and the key that it has used.
     """
     if not isinstance(record, Attempt):
-        return False, False, False, False, True, False, record.end
+        entered_here = isinstance(record, Decision) and not is_reported(record)
+        return entered_here, False, False, False, False, True, False, record.end
     declared = record.tool_class in WRITES
     resent = bool(record.resends or record.resends_blocked)
     # A task's handle was `ok`, so its failure ranks the same, and replaces it by its later end.
@@ -269,7 +299,7 @@ def _precedence(record: Evidence) -> tuple[bool | float, ...]:
     # An end presumed from an expired lease ranks as unfinished, so a later heartbeat replaces it.
     finished = record.transport is not Transport.PENDING and record.error_type != LEASE_EXPIRED
     keyed = finished and record.key is not None
-    return declared, resent, answered, rejected, finished, keyed, record.end
+    return False, declared, resent, answered, rejected, finished, keyed, record.end
 
 
 def merge(evidence: Iterable[Evidence]) -> list[Evidence]:
@@ -281,6 +311,11 @@ def merge(evidence: Iterable[Evidence]) -> list[Evidence]:
         known = by_id.get(record.id)
         by_id[record.id] = record if known is None else prevailing(known, record)
     return sorted(by_id.values(), key=_position) if len(by_id) > 1 else list(by_id.values())
+
+
+def is_reported(record: Evidence) -> bool:
+    """Whether a person's decision arrived in a span, as opposed to being entered in this store."""
+    return isinstance(record, Decision) and record.span is not None
 
 
 def is_refusal(record: Evidence) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from otel_effects.core.advice import Assessment, Next, in_conflict
 from otel_effects.core.canonical import Json
 from otel_effects.core.evidence import (
+    Act,
+    ActKind,
     Attempt,
     Authority,
     Evidence,
@@ -18,6 +20,7 @@ from otel_effects.core.evidence import (
     Resolution,
     Subject,
     Transport,
+    is_reported,
 )
 from otel_effects.core.history import History
 from otel_effects.core.verdict import Reason, Verdict
@@ -69,6 +72,10 @@ _STEPS = {
     Next.STOP: "Stop retrying. A person must look for a duplicate at the provider.",
 }
 _PENDING_TWIN = "A second effect is still pending. Stop it at the provider, or undo it once done."
+_REOPENED = (
+    "A ruling was taken back after a retry had relied on it, so the effect may exist twice. A "
+    "person must look at the provider and resolve the operation."
+)
 _CONFLICT = (
     "A request that was taken for absent, and was superseded, has applied after all. A person must "
     "look at both operations, and undo the effect that is not wanted."
@@ -79,6 +86,15 @@ _RELATIONS = {
     Relation.SUPERSEDES: "supersedes operation {}, which had no effect",
     Relation.SUPERSEDED_BY: "superseded by operation {}",
     Relation.CONFLICTS_WITH: "operation {}, which this one superseded, has applied after all",
+    Relation.UNDOES: "undoes an effect of operation {}",
+    Relation.UNDONE_BY: "operation {} is the undo of an effect",
+}
+_ACTS = {
+    ActKind.WITHDRAW: "withdrawn",
+    ActKind.PROBE_AGAIN: "a probe was asked for",
+    ActKind.ALLOW_AGAIN: "a new operation was allowed",
+    ActKind.APPROVE: "one more dispatch was approved",
+    ActKind.UNDO: "an undo was asked for",
 }
 _TRANSPORTS = {
     Transport.OK: "reported success",
@@ -106,6 +122,18 @@ def reason_in_words(assessment: Assessment) -> str:
 
 
 def next_in_words(assessment: Assessment) -> str:
+    history = assessment.history
+    if undo := history.open_undo:
+        refs = ", ".join(undo.refs)
+        if assessment.is_undoing:
+            return f"Wait: {refs} is being undone, by whoever runs the tool's probe."
+        return f"The undo of {refs} is not through. A person must look at its operation."
+    if (approval := history.open_approval) and assessment.next is Next.RETRY_SAME_REQUEST:
+        return (
+            f"A person has approved one more call with request {(approval.request_hash or '')[:8]}."
+        )
+    if history.reopened and assessment.next is Next.ASK_HUMAN:
+        return _REOPENED
     if assessment.next is Next.INVESTIGATE and in_conflict(assessment.history):
         return _CONFLICT
     if assessment.next is Next.INVESTIGATE and assessment.verdict is Verdict.VERIFIED_APPLIED:
@@ -147,7 +175,9 @@ def timeline(history: History) -> list[TimelineEntry]:
     entries = []
     for record in history.evidence:
         detail = _detail(record)
-        if history.ruled_out_at is not None and record.start < history.ruled_out_at:
+        if record.id in history.voided:
+            detail += "; no longer in force"
+        elif history.ruled_out_at is not None and record.start < history.ruled_out_at:
             detail += "; set aside by a later resolution"
         elif record.id in cleared:
             detail += f"; clears {', '.join(cleared[record.id])}"
@@ -164,6 +194,8 @@ def _found_nothing(probe: ProbeResult) -> bool:
 def _title(record: Evidence) -> str:
     if isinstance(record, Attempt):
         return f"attempt {record.number}" if record.number else "call"
+    if isinstance(record, Act):
+        return record.act.value
     return "webhook" if isinstance(record, ProbeResult) and record.reported else record.kind
 
 
@@ -195,7 +227,15 @@ def _detail(record: Evidence) -> str:
                 record.request_hash and f"request {record.request_hash[:8]}",
             ]
         case Resolution():
-            facts = [f"{record.ruling} by {record.by or 'someone unnamed'}", record.note]
+            facts = [f"{record.ruling} by {_author(record)}", record.note]
+        case Act():
+            is_reopening = record.act is ActKind.WITHDRAW and not record.voids
+            facts = [
+                f"{'opened again' if is_reopening else _ACTS[record.act]} by {_author(record)}",
+                record.request_hash and f"request {record.request_hash[:8]}",
+                ", ".join(record.refs),
+                record.note,
+            ]
         case Link():
             facts = [_RELATIONS[record.relation].format(record.operation_id)]
         case Outcome(final=True):
@@ -205,6 +245,10 @@ def _detail(record: Evidence) -> str:
         case Gap():
             facts = [f"a span could not be used: {record.cause}"]
     return "; ".join(str(fact) for fact in facts if fact)
+
+
+def _author(decision: Resolution | Act) -> str:
+    return (decision.by or "someone unnamed") + " (as reported in a span)" * is_reported(decision)
 
 
 def _why_absence_is_no_proof(probe: ProbeResult, history: History) -> str:

@@ -10,8 +10,11 @@ from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
     IGNORED,
     LIVE,
+    Act,
+    ActKind,
     Attempt,
     Authority,
+    Decision,
     Evidence,
     Gap,
     Link,
@@ -26,17 +29,23 @@ from otel_effects.core.evidence import (
 )
 
 _RANKS = {status: rank for rank, status in enumerate(RefStatus)}
+_UNDOING = Relation.UNDOES, Relation.UNDONE_BY
 _NO_REF = ""  # Stands for the effect of an attempt that gave a status and no ref.
 
 
 class History:
     """Every list is in order of start.
 
-    `evidence`, `dispatched` and `links` cover the operation's whole life. The other lists start
-    after the last `not_applied` resolution. Plain loops are used for speed: every call builds one.
+    `evidence`, `dispatched`, `decisions` and the links cover the operation's whole life. The other
+    lists start after the last `not_applied` resolution, and leave out the decisions that are void.
+    Plain loops are used for speed: every call builds one.
     """
 
-    links: tuple[Link, ...] = ()
+    links: tuple[Link, ...] = ()  # To the operations of the same intent.
+    undo_links: tuple[Link, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+    voided: frozenset[str] = frozenset()  # The ids of the decisions that are withdrawn or replaced.
+    acts: tuple[Act, ...] = ()
     # The status of each ref. It stays empty unless some record has a status other than `done`.
     statuses: Mapping[str, RefStatus] = MappingProxyType({})
     _has_statuses = False
@@ -60,11 +69,15 @@ class History:
 
         self.ruled_out_at: float | None = None
         for record in self.evidence:
-            if isinstance(record, Resolution) and record.ruling is ResolutionKind.NOT_APPLIED:
-                self.ruled_out_at = record.start
+            if isinstance(record, Decision):
+                self.decisions += (record,)
+        if self.decisions:
+            self._apply_decisions()
         for record in self.evidence:
             if isinstance(record, Attempt) and record.transport not in IGNORED:
                 self.dispatched.append(record)
+            elif isinstance(record, Link) and record.relation in _UNDOING:
+                self.undo_links += (record,)
             elif isinstance(record, Link):
                 self.links += (record,)
             if self.ruled_out_at is None or record.start > self.ruled_out_at:
@@ -74,6 +87,14 @@ class History:
             self._merge_statuses()
         if self._absences or self.statuses or self.suspect_absences:
             self.uncleared = [attempt for attempt in self.live if self._may_have_applied(attempt)]
+
+    def _apply_decisions(self) -> None:
+        self.voided = frozenset(void for decision in self.decisions for void in decision.voids)
+        for decision in self.decisions:
+            if decision.id in self.voided or not isinstance(decision, Resolution):
+                continue
+            if decision.ruling is ResolutionKind.NOT_APPLIED:
+                self.ruled_out_at = decision.start
 
     def _add_to_groups(self, record: Evidence) -> None:
         if isinstance(record, Attempt):
@@ -100,12 +121,20 @@ class History:
                 self._absences.append(record)
                 previous = self._absent_until[-1:]
                 self._absent_until.append(max([record.start - record.lag, *previous]))
-        elif isinstance(record, Resolution):
-            self.resolutions.append(record)
+        elif isinstance(record, Decision):
+            self._add_decision(record)
         elif isinstance(record, Outcome):
             self.outcomes.append(record)
         elif isinstance(record, Gap):
             self.gaps.append(record)
+
+    def _add_decision(self, decision: Decision) -> None:
+        if decision.id in self.voided:
+            return
+        if isinstance(decision, Act):
+            self.acts += (decision,)
+        else:
+            self.resolutions.append(decision)
 
     def _merge_statuses(self) -> None:
         """Give each ref its highest status, and drop the sightings of refs that are not done."""
@@ -139,6 +168,68 @@ class History:
 
     def link(self, *relations: Relation) -> Link | None:
         return next((link for link in self.links if link.relation in relations), None)
+
+    @property
+    def successor(self) -> Link | None:
+        return self.link(Relation.FOLLOWED_BY, Relation.SUPERSEDED_BY)
+
+    def _last_act(self, kind: ActKind) -> Act | None:
+        return next((act for act in reversed(self.acts) if act.act is kind), None)
+
+    def _spent_on(self, approval: Act) -> Attempt | None:
+        later = (attempt for attempt in self.attempts if attempt.start >= approval.start)
+        return next((a for a in later if a.request_hash == approval.request_hash), None)
+
+    @property
+    def approved(self) -> set[str]:
+        """The ids of the attempts on which an approval was spent."""
+        approvals = (act for act in self.acts if act.act is ActKind.APPROVE)
+        return {attempt.id for attempt in map(self._spent_on, approvals) if attempt}
+
+    @property
+    def open_approval(self) -> Act | None:
+        """It lapses once an effect shows, because it was given while none was known."""
+        approval = self._last_act(ActKind.APPROVE) if self.acts else None
+        if approval is None or self.successor or self.has_effect_or_success:
+            return None
+        return None if self._spent_on(approval) else approval
+
+    @property
+    def open_allowance(self) -> Act | None:
+        """An `allow_again` with which no new operation has begun yet."""
+        return self._last_act(ActKind.ALLOW_AGAIN) if self.acts and not self.successor else None
+
+    @property
+    def open_undo(self) -> Act | None:
+        """The ruling that closes an undone operation voids the act."""
+        return self._last_act(ActKind.UNDO) if self.acts else None
+
+    @property
+    def undo_has_begun(self) -> bool:
+        undo = self.open_undo
+        return bool(undo and any(set(link.refs) & set(undo.refs) for link in self.undo_links))
+
+    @property
+    def probe_asked_at(self) -> float | None:
+        """When a person asked for a probe that has not been made yet."""
+        if (asked := self._last_act(ActKind.PROBE_AGAIN) if self.acts else None) is None:
+            return None
+        is_made = any(r.start >= asked.start and not r.reported for r in self.readings)
+        return None if is_made else asked.start
+
+    @property
+    def reopened(self) -> bool:
+        """Whether a person has taken back a ruling that a dispatch had relied on, and nobody has
+        ruled since."""
+        ruled_at = self.resolutions[-1].start if self.resolutions else 0.0
+        withdrawals = (act for act in self.acts if act.act is ActKind.WITHDRAW)
+        return any(not act.voids and act.start > ruled_at for act in withdrawals)
+
+    @property
+    def has_effect_or_success(self) -> bool:
+        succeeded = any(attempt.transport is Transport.OK for attempt in self.uncleared)
+        unfinished = self.has(RefStatus.PARTIAL) or self.has(RefStatus.FAILED)
+        return bool(self.sightings) or self.has(RefStatus.PENDING) or (succeeded and not unfinished)
 
     @property
     def may_hold_an_effect(self) -> bool:
@@ -233,12 +324,14 @@ class History:
 
     @property
     def deadline(self) -> float | None:
-        """When reconciliation gives up. A resolution restarts the wait."""
+        """When reconciliation gives up. A resolution, an approval or an undo restarts the wait."""
         if not self.attempts:
             return self.gaps[-1].end + DEFAULT_DEADLINE if self.gaps else None
         since = self.visible_at if self.readings else self.settled_at
         for resolution in self.resolutions:
             since = max(since, resolution.end)
+        for act in self.acts:
+            since = max(since, act.end) if act.act in (ActKind.APPROVE, ActKind.UNDO) else since
         return since + self.attempts[-1].terms.deadline
 
 

@@ -19,6 +19,8 @@ _MARGIN = 0.001
 
 def next_probe(history: History, judgement: Judgement, *, awaited: bool = False) -> float | None:
     """`awaited` says that a caller is waiting, for whom an early sighting is worth more reads."""
+    if (asked_at := history.probe_asked_at) is not None:
+        return asked_at
     if not history.live or not history.attempts[-1].terms.probed:
         return None
     ends = [a.end for a in history.live if a.transport is not Transport.PENDING]

@@ -164,12 +164,22 @@ _RETRY_FAULTS = (Reason.CHANGED_REQUEST, Reason.CHANGED_KEY, Reason.BLIND_RETRY,
 def _retry_fault(history: History) -> Reason | None:
     """The gravest fault among all retries: pairs of a live attempt and any later attempt.
 
-    A retry storm has millions of pairs. So this walks backwards once, and compares each attempt
-    with a summary of those after it.
+    An attempt that a person has approved is no retry of the earlier ones.
     """
     attempts = history.attempts
     if len(attempts) < 2:
         return None
+    approved = history.approved
+    others = [attempt for attempt in attempts if attempt.id not in approved]
+    faults = _faults_among(others, history)
+    for first in (attempt for attempt in attempts if attempt.id in approved):
+        faults |= _faults_among([first, *(a for a in others if a.start >= first.start)], history)
+    return min(faults, key=_RETRY_FAULTS.index, default=None)
+
+
+def _faults_among(attempts: list[Attempt], history: History) -> set[Reason]:
+    """A retry storm has millions of pairs. So this walks backwards once, and compares each attempt
+    with a summary of those after it."""
     starts = [attempt.start for attempt in attempts]
     faults: set[Reason] = set()
     later_hashes: set[str] = set()
@@ -202,7 +212,7 @@ def _retry_fault(history: History) -> Reason | None:
             elif window is not None and starts[last_exposed] - first.start >= window:  # 6
                 faults.add(Reason.KEY_EXPIRED)
 
-    return min(faults, key=_RETRY_FAULTS.index, default=None)
+    return faults
 
 
 def _makes_a_retry(first: Attempt) -> bool:

@@ -23,8 +23,8 @@ def link(
     history = History(earlier.evidence)
     failed = [ref for ref, status in history.statuses.items() if status is RefStatus.FAILED]
     refs = (*carried_refs(history), *history.refs, *filter(None, failed))[-MAX_CARRIED_REFS:]
-    _add_link(transaction, earlier, _INVERSE[relation], later)
-    _add_link(transaction, later, relation, earlier, refs, spent)
+    add_link(transaction, earlier, _INVERSE[relation], later)
+    add_link(transaction, later, relation, earlier, refs, spent)
 
 
 def carried_refs(history: History) -> tuple[str, ...]:
@@ -43,7 +43,7 @@ def add_reading(transaction: LedgerTransaction, record: Record, reading: ProbeRe
     if history.link(Relation.SUPERSEDED_BY) and history.may_hold_an_effect:
         for successor in _chain(record, (Relation.SUPERSEDED_BY,), transaction.get):
             if not History(successor.evidence).link(Relation.CONFLICTS_WITH):
-                _add_link(transaction, successor, Relation.CONFLICTS_WITH, record)
+                add_link(transaction, successor, Relation.CONFLICTS_WITH, record)
     # This comes last, because a probe's record must be locked after every operation.
     transaction.add(record, with_suspicion(transaction, record, reading))
 
@@ -58,7 +58,7 @@ def _chain(
         yield (record := other)
 
 
-def _add_link(
+def add_link(
     transaction: LedgerTransaction,
     record: Record,
     relation: Relation,

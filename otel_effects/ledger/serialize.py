@@ -1,6 +1,7 @@
 """A stored operation as JSON, the same from the commands and from the processor's API."""
 
 from otel_effects.core.advice import Assessment
+from otel_effects.core.decisions import evidence_version
 from otel_effects.core.explain import describe, timeline, timestamp
 from otel_effects.core.probe_record import ProbeRecord
 from otel_effects.store.record import Record
@@ -9,7 +10,8 @@ from otel_effects.telemetry.encode import evidence_attributes
 
 def in_brief(record: Record, assessment: Assessment) -> dict[str, object]:
     own = {"tenant": record.tenant, "refusals": record.refusals}
-    return {**describe(record.subject, assessment), **own}
+    version = evidence_version(assessment.history)
+    return {**describe(record.subject, assessment), **own, "version": version}
 
 
 def in_detail(record: Record, assessment: Assessment) -> dict[str, object]:

@@ -53,6 +53,8 @@ def effect(
     on_repeat: Literal["refuse", "return"] | None = None,
     result: Callable[[Any], object] | str | None = None,
     recover: Callable[[Operation, str], object] | None = None,
+    compensate: Callable[[Operation, str], object] | None = None,
+    compensation_probe: Probe | None = None,
     mode: Literal["enforce", "observe"] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Declare what a sync or async function does to the world, and guard it against repeats.
@@ -98,6 +100,10 @@ def effect(
         on_repeat: `return` gives a repeat the first call's result in place of `already_applied`.
         result: A function or a dotted path that picks what to store of the result.
         recover: `recover(op, ref)` rebuilds a result that was lost or not stored.
+        compensate: `compensate(op, ref)` takes back one effect, when a person asks for that. It
+            runs as an operation of its own, which is its `current_operation()`.
+        compensation_probe: Finds what `compensate` has done, such as a refund. Its operation's
+            `kept["undone_ref"]` is the effect that was to be undone.
         mode: `observe` records and never refuses.
 
     Raises:

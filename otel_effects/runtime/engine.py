@@ -119,6 +119,7 @@ class Engine:
         if self._stopped.is_set():
             return
         self._stopped.set()
+        self.prober.undoer.is_stopping = True
         self.wake()
         self.executor.shutdown(wait=False)
         if self._started:

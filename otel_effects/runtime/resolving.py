@@ -4,6 +4,7 @@ from typing import Literal
 
 from otel_effects.core.evidence import ResolutionKind
 from otel_effects.ledger import resolution as rulings
+from otel_effects.ledger.acts import NotResolved
 from otel_effects.runtime.engine import current_engine
 from otel_effects.runtime.names import name_text
 
@@ -39,7 +40,7 @@ def resolve(
     engine.start()
     try:
         rulings.resolve(engine.ledger, operation_id, ResolutionKind(resolution), by=by, note=note)
-    except rulings.NotResolved as objection:
+    except NotResolved as objection:
         raise ValueError(f"operation {operation_id} was not resolved: {objection}") from None
     finally:
         engine.ledger.release()

@@ -114,6 +114,15 @@ def resolve(call: Callable[[], object], loop: loops.Loop | None, timeout: float)
     return loops.run_alone(loop, result, timeout, _DaemonExecutor())  # type: ignore[arg-type]
 
 
+def resolve_once(result: object, loop: loops.Loop | None, timeout: float) -> object:
+    """As `resolve`, for the result of a write, which is never started over."""
+    if not inspect.isawaitable(result):
+        return result
+    if loop and _can_run(loop):
+        return _run_on(loop, result, timeout)
+    return loops.run_alone(loop, result, timeout, _DaemonExecutor())
+
+
 class _LoopLost(Exception):
     pass
 

@@ -41,7 +41,7 @@ def as_one(record: Record | None, observed: Observed | None) -> Record:
         record,
         # A webhook can be reported to a ledger that does not know the tool.
         subject=record.subject if record.subject.tool else observed.subject,
-        evidence=combine(record.evidence, observed.from_spans),
+        evidence=combine(record.evidence, observed),
         refusals=max(record.refusals, observed.refusals),
     )
 

@@ -1,23 +1,29 @@
 """The processor's record of an operation. Anyone who can send spans can influence it, so it is
 stored apart from the ledger. The guard lets it add a refusal but never remove one."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from otel_effects.core.advice import State, assess
 from otel_effects.core.aggregate import Status
 from otel_effects.core.evidence import (
     LEASE_EXPIRED,
     Attempt,
+    Decision,
     Evidence,
     Resolution,
+    ResolutionKind,
     Subject,
     is_pending,
     is_refusal,
+    is_reported,
     merge,
     prevailing,
 )
+from otel_effects.core.history import History
 from otel_effects.store.sql import Session, decode, encode
 
 
@@ -31,37 +37,91 @@ class Observed(Struct, kw_only=True, omit_defaults=True):
     status_since: float = field(default=0.0, name="standing_since")
     announced: Status | None = None
     concluded: bool = False  # The time-to-verdict metric has been recorded.
+    # The ids of the reported decisions that a person had before them when they acted here.
+    seen_by_operator: list[str] = field(default_factory=list)
 
     @property
     def evidence(self) -> list[Evidence]:
-        return combine(self.recorded, self.from_spans) if self.recorded else self.from_spans
+        return combine(self.recorded, self)
 
 
-def combine(recorded: Sequence[Evidence], from_spans: Sequence[Evidence]) -> list[Evidence]:
-    """Merge both sources. The ledger wins conflicts. If the ledger dispatched the operation,
-    resolutions from spans are ignored, so that a sender of spans cannot resolve it."""
-    by_id = {record.id: record for record in recorded}
+def combine(recorded: Sequence[Evidence], observed: Observed) -> list[Evidence]:
+    """The ledger's evidence with that of the spans, as far as a sender of spans may have a say.
+
+    No span overrules a ruling that was entered here, or keeps the ledger's operation from a person.
+    """
+    from_spans = observed.from_spans
     dispatched_here = any(isinstance(r, Attempt) and not is_refusal(r) for r in recorded)
+    if reported := [record for record in from_spans if is_reported(record)]:
+        counted = () if dispatched_here else _counted(reported, recorded, observed)
+        from_spans = [r for r in from_spans if not is_reported(r) or r.id in counted]
+    if not recorded:
+        return from_spans
+    both = with_spans(recorded, from_spans)
+    if dispatched_here and _adds_to(recorded, both) and _will_need_human(recorded):
+        return both if _will_need_human(both) else _with_span_ids(recorded, from_spans)
+    return both
+
+
+def with_spans(recorded: Sequence[Evidence], from_spans: Sequence[Evidence]) -> list[Evidence]:
+    """Merge both sources. The ledger wins conflicts, unless it does not know how a call ended."""
+    by_id = {record.id: record for record in _with_span_ids(recorded, from_spans)}
     for record in from_spans:
-        own = by_id.get(record.id)
-        if own is None:
-            if not (dispatched_here and is_reported_ruling(record)):
-                by_id[record.id] = record
-        elif _end_is_unknown(own):
+        own = by_id.setdefault(record.id, record)
+        if _end_is_unknown(own) and isinstance(record, Attempt):
             by_id[record.id] = prevailing(own, record)
-        else:
-            by_id[record.id] = replace(own, span=record.span)  # The ledger has the parent's id.
     return merge(by_id.values())
+
+
+def note_ruling(observed: Observed, seen: Sequence[Evidence]) -> None:
+    """Call this when a person acts here on the evidence `seen`."""
+    observed.seen_by_operator = [record.id for record in seen if is_reported(record)]
+
+
+def _counted(
+    reported: Sequence[Evidence], recorded: Sequence[Evidence], observed: Observed
+) -> Collection[str]:
+    """The ids of the reported decisions that do not overrule what was entered here."""
+    entered = History(r for r in (*recorded, *observed.from_spans) if not is_reported(r))
+    rulings = [d for d in entered.decisions if isinstance(d, Resolution)]
+    standing = [ruling for ruling in rulings if ruling.id not in entered.voided]
+    if not standing:
+        return {record.id for record in reported}
+    # A `not_applied` is spent by the retry that it allows. Later rulings are about that retry.
+    is_spent = standing[-1].ruling is ResolutionKind.NOT_APPLIED and entered.attempts
+    free_after = entered.attempts[0].start if is_spent else math.inf
+    own_ids = {decision.id for decision in entered.decisions}
+    return {
+        record.id
+        for record in reported
+        if isinstance(record, Decision)
+        and (record.id in observed.seen_by_operator or record.start > free_after)
+        and own_ids.isdisjoint(record.voids)
+    }
+
+
+def _with_span_ids(recorded: Sequence[Evidence], from_spans: Sequence[Evidence]) -> list[Evidence]:
+    """The ledger has only the id of each record's parent span. A decision keeps having none."""
+    spans = {record.id: record.span for record in from_spans}
+    return [
+        replace(own, span=spans[own.id])
+        if own.id in spans and not isinstance(own, Decision)
+        else own
+        for own in recorded
+    ]
+
+
+def _adds_to(recorded: Sequence[Evidence], both: Sequence[Evidence]) -> bool:
+    return len(both) > len(recorded) or any(map(_end_is_unknown, recorded))
+
+
+def _will_need_human(evidence: Sequence[Evidence]) -> bool:
+    return assess(evidence, math.inf).state is State.NEEDS_HUMAN
 
 
 def _end_is_unknown(own: Evidence) -> bool:
     """A process may have exported an attempt's end, and died before writing it to the ledger."""
     return is_pending(own) or (isinstance(own, Attempt) and own.error_type == LEASE_EXPIRED)
-
-
-def is_reported_ruling(record: Evidence) -> bool:
-    """Whether this resolution arrived in a span, as opposed to being entered in this store."""
-    return isinstance(record, Resolution) and record.span is not None
 
 
 def observed_by_id(session: Session, operation_id: str) -> Observed | None:

@@ -227,7 +227,7 @@ def _derived(
     record: Record, assessment: Assessment, now: float, retention: float
 ) -> tuple[Any, ...]:
     """The values of the `_DERIVED` columns."""
-    probe_at = earliest(assessment.probe_at, assessment.outcome_check_at)
+    probe_at = earliest(assessment.probe_at, assessment.outcome_check_at, assessment.undo_at)
     if probe_at is not None:
         probe_at = max(probe_at, record.claimed_until)
     # With no writer, no process has exported the latest change, so a review is due now.

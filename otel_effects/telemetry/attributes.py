@@ -45,6 +45,10 @@ SPENT = "effect.link.spent"
 
 RESOLUTION = "effect.resolution"
 RESOLVED_BY = "effect.resolution.by"
+ACT = "effect.act"
+ACT_BY = "effect.act.by"
+ACT_REFS = "effect.act.refs"
+VOIDS = "effect.voids"
 OUTCOME = "effect.outcome"
 OUTCOME_FINAL = "effect.outcome.final"
 

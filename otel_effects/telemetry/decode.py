@@ -14,6 +14,8 @@ from msgspec import Struct, field
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
     MAX_REFS,
+    Act,
+    ActKind,
     Attempt,
     Authority,
     Doubt,
@@ -81,6 +83,7 @@ class _AttemptAttributes(_Attributes, kw_only=True, tag="attempt"):
     resend: bool = field(name=names.CONTRACT + "resend", default=True)
     probed: bool = field(name=names.CONTRACT + "probed", default=False)
     checks_outcome: bool = field(name=names.CONTRACT + "checks_outcome", default=False)
+    compensates: bool = field(name=names.CONTRACT + "compensates", default=False)
     status: RefStatus = field(name=names.REF_STATUS, default=RefStatus.DONE)
     replayed: bool = field(name=names.REPLAYED, default=False)
     resends: Count = field(name=names.RESENDS, default=0)
@@ -109,6 +112,7 @@ class _AttemptAttributes(_Attributes, kw_only=True, tag="attempt"):
                 resend=self.resend,
                 probed=self.probed,
                 checks_outcome=self.checks_outcome,
+                compensates=self.compensates,
             ),
             status=self.status,
             replayed=self.replayed,
@@ -157,10 +161,38 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
 class _ResolutionAttributes(_Attributes, kw_only=True, tag="resolution"):
     ruling: ResolutionKind = field(name=names.RESOLUTION)
     by: Text | None = field(name=names.RESOLVED_BY, default=None)
+    voids: Texts = field(name=names.VOIDS, default=())
 
     def evidence(self, evidence_id: str, start: float, end: float, span: SpanId) -> Resolution:
         return Resolution(
-            id=evidence_id, start=start, end=end, span=span, ruling=self.ruling, by=self.by
+            id=evidence_id,
+            start=start,
+            end=end,
+            span=span,
+            ruling=self.ruling,
+            by=self.by,
+            voids=self.voids,
+        )
+
+
+class _ActAttributes(_Attributes, kw_only=True, tag="act"):
+    act: ActKind = field(name=names.ACT)
+    by: Text | None = field(name=names.ACT_BY, default=None)
+    refs: Texts = field(name=names.ACT_REFS, default=())
+    request_hash: Text | None = field(name=names.REQUEST_HASH, default=None)
+    voids: Texts = field(name=names.VOIDS, default=())
+
+    def evidence(self, evidence_id: str, start: float, end: float, span: SpanId) -> Act:
+        return Act(
+            id=evidence_id,
+            start=start,
+            end=end,
+            span=span,
+            act=self.act,
+            by=self.by,
+            voids=self.voids,
+            request_hash=self.request_hash,
+            refs=_distinct(self.refs),
         )
 
 
@@ -198,6 +230,7 @@ _SCHEMAS: dict[str, type[_Attributes]] = {
     "resolution": _ResolutionAttributes,
     "outcome": _OutcomeAttributes,
     "link": _LinkAttributes,
+    "act": _ActAttributes,
 }
 _KINDS = *_SCHEMAS, "verdict"
 _terms = lru_cache(1024)(Terms)  # A tool's attempts all have the same.

@@ -7,6 +7,7 @@ from opentelemetry.util.types import AttributeValue
 
 from otel_effects.core.evidence import (
     MAX_REFS,
+    Act,
     Attempt,
     Evidence,
     Gap,
@@ -84,7 +85,19 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
                 names.SPENT: evidence.spent or None,
             }
         case Resolution():
-            specific = {names.RESOLUTION: evidence.ruling.value, names.RESOLVED_BY: evidence.by}
+            specific = {
+                names.RESOLUTION: evidence.ruling.value,
+                names.RESOLVED_BY: evidence.by,
+                names.VOIDS: evidence.voids or None,
+            }
+        case Act():
+            specific = {
+                names.ACT: evidence.act.value,
+                names.ACT_BY: evidence.by,
+                names.ACT_REFS: evidence.refs or None,
+                names.REQUEST_HASH: evidence.request_hash,
+                names.VOIDS: evidence.voids or None,
+            }
         case Outcome():
             specific = {
                 names.OUTCOME: "met" if evidence.met else "unmet",

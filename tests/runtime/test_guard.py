@@ -9,7 +9,7 @@ import pytest
 
 from otel_effects import NotApplied, Probe, Refused, current_operation, effect, run
 from otel_effects.core.admission import MAX_DISPATCHES
-from otel_effects.ledger.resolution import NotResolved
+from otel_effects.ledger.acts import NotResolved
 from otel_effects.runtime.engine import Engine, using
 from tests.support.provider import Provider
 from tests.support.world import World, eventually, refused

@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 
 from otel_effects.core.advice import Assessment, assess
-from otel_effects.core.evidence import Relation, Resolution, ResolutionKind, ToolClass
+from otel_effects.core.evidence import (
+    A_LATER_UPSERT,
+    ActKind,
+    Relation,
+    Resolution,
+    ResolutionKind,
+    ToolClass,
+    is_reported,
+)
 from otel_effects.core.identity import derived_id, random_id
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.ledger.ledger import LedgerTransaction
@@ -11,7 +19,6 @@ from otel_effects.ledger.links import link
 from otel_effects.ledger.suspicion import assess_with_suspicion
 from otel_effects.runtime.guard.decisions import Decision, Dispatch, ProbeFirst, Progress
 from otel_effects.runtime.guard.repeats import (
-    A_LATER_UPSERT,
     Cause,
     cause_of_new_operation,
     is_unresolved,
@@ -26,7 +33,7 @@ from otel_effects.runtime.guard.served import (
     with_client_receipt,
 )
 from otel_effects.runtime.reconcile.on_demand import LONGEST_PROBE_WAIT
-from otel_effects.store.observed import combine, is_reported_ruling, observed_by_id
+from otel_effects.store.observed import observed_by_id, with_spans
 from otel_effects.store.record import Record
 
 
@@ -53,13 +60,22 @@ def operation_for(
     if progress.bound_to:
         return found
     so_far, contract = found.so_far, request.tool.contract
+    if allowed := _allowed_by_client(request, so_far, transaction):
+        return with_client_receipt(request, allowed, transaction)
     cause = cause_of_new_operation(request, current, so_far, transaction.now, same_turn=bool(met))
     if cause is None or (cause is Cause.CORRECTION and _absence_is_doubted(current, transaction)):
         return found
-    if cause is Cause.CORRECTION and is_left_to_server(request, current):
-        return found  # A client with no contract hashes in its own way, so it cannot tell a change.
+    if cause in (Cause.CORRECTION, Cause.ALLOWED) and is_left_to_server(request, current):
+        # A client with no contract hashes in its own way, so it cannot tell a change. And it must
+        # leave a person's allowance to the server, which would otherwise refuse the call.
+        return found
     ref_unknown = so_far.reason is Reason.ACKNOWLEDGED and not so_far.history.refs
-    if ref_unknown and _is_linked(request, cause) and contract.enforced and not progress.probed:
+    if (
+        ref_unknown
+        and _is_linked(request, cause, so_far)
+        and contract.enforced
+        and not progress.probed
+    ):
         # Learn the earlier effect's ref now: once there are two, a probe cannot tell them apart.
         return ProbeFirst(current.subject.id, LONGEST_PROBE_WAIT)
     return _begin_after(request, found, cause, transaction)
@@ -101,8 +117,8 @@ def second_opinions(
     Neither is evidence of the ledger's own, so each can add a refusal but never remove one.
     """
     if observed := observed_by_id(transaction.sql, record.subject.id):
-        received = [e for e in observed.from_spans if e.id != without and not is_reported_ruling(e)]
-        yield assess(combine(record.evidence, received), transaction.now)
+        received = [e for e in observed.from_spans if e.id != without and not is_reported(e)]
+        yield assess(with_spans(record.evidence, received), transaction.now)
     if record.evidence and (doubted := assess_with_suspicion(record, transaction)):
         yield doubted
 
@@ -128,6 +144,17 @@ def _operation_met_before(
     # An operation of a former intent becomes this intent's, or a replay would miss it.
     is_current = transaction.sql.peek(current_id) is None
     return with_client_receipt(request, record, transaction)._replace(is_current=is_current)
+
+
+def _allowed_by_client(
+    request: Request, so_far: Assessment, transaction: LedgerTransaction
+) -> Record | None:
+    """The operation that an MCP client on this ledger has begun with a person's `allow_again`."""
+    history, remote = so_far.history, request.remote
+    if not (remote and history.successor and history.successor.operation_id == remote.operation_id):
+        return None
+    is_allowed = any(act.act is ActKind.ALLOW_AGAIN for act in history.acts)
+    return clients_operation(request, transaction) if is_allowed else None
 
 
 def _left_open_by_another_run(request: Request, transaction: LedgerTransaction) -> Record | None:
@@ -157,12 +184,15 @@ def _absence_is_doubted(record: Record, transaction: LedgerTransaction) -> bool:
     return any(opinion.verdict is not Verdict.VERIFIED_NOT_APPLIED for opinion in opinions)
 
 
-def _is_linked(request: Request, cause: Cause) -> bool:
-    """A repeat is linked for the sake of a probe, which may see the earlier effect too."""
+def _is_linked(request: Request, cause: Cause, so_far: Assessment) -> bool:
+    """A repeat is linked for the sake of a probe, which may see the earlier effect too.
+
+    One that rests on a ruling is linked so that, if the ruling is withdrawn, both are not sent.
+    """
     contract = request.tool.contract
     if cause is Cause.REPEAT and contract.tool_class is not ToolClass.UPSERT:
-        return contract.repeats is not None and contract.probe is not None
-    return cause is Cause.CORRECTION
+        return bool(so_far.ruling) or (contract.repeats is not None and contract.probe is not None)
+    return cause in (Cause.CORRECTION, Cause.ALLOWED)
 
 
 def _begin_after(
@@ -183,7 +213,7 @@ def _begin_after(
     )
     record = adopted if adopted and not is_taken else request.new_record(random_id())
     found = with_client_receipt(request, record, transaction)
-    if not _is_linked(request, cause):
+    if not _is_linked(request, cause, so_far):
         return found
     if cause is Cause.CORRECTION:
         link(transaction, current, record, Relation.SUPERSEDES, so_far.history.spent)

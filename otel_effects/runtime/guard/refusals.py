@@ -6,12 +6,12 @@ from typing import Any
 
 from otel_effects.core.admission import Refusal, may_have_stopped_part_way
 from otel_effects.core.advice import Assessment, Next, in_conflict
-from otel_effects.core.evidence import Authority, Relation, ResolutionKind
+from otel_effects.core.evidence import A_LATER_UPSERT, Authority, Relation, ResolutionKind
 from otel_effects.core.explain import next_in_words, reason_in_words
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.runtime.errors import Refused, Stage
 from otel_effects.runtime.guard.callers import warn_of_shared_account
-from otel_effects.runtime.guard.repeats import A_LATER_UPSERT, repeats_at
+from otel_effects.runtime.guard.repeats import repeats_at
 from otel_effects.runtime.guard.request import Request
 from otel_effects.runtime.pushback import Pushback
 
@@ -59,7 +59,8 @@ def refusal(
             return _effect_failed(request, operation_id, so_far)
     if contract.confirm and _is_proved_false(so_far):
         return _false_success(request, operation_id)
-    why = next_in_words(so_far) if in_conflict(so_far.history) else reason_in_words(so_far)
+    has_own_words = in_conflict(so_far.history) or so_far.history.reopened
+    why = next_in_words(so_far) if has_own_words else reason_in_words(so_far)
     return refuse(f"A person must look at this before {tool} is called for it again. {why}", check)
 
 
@@ -119,6 +120,9 @@ def _request_changed(
     if so_far.history.link(Relation.SUPERSEDED_BY):
         message = f"A corrected call of {contract.name} has replaced this one, which was not sent."
         return refuse(message, check)
+    if so_far.history.link(Relation.FOLLOWED_BY) and not so_far.history.has_effect_or_success:
+        message = f"A later call of {contract.name} has replaced this one, which was not sent."
+        return refuse(message, check)
     message = (
         f"{contract.name} was already called for this with other arguments, so this call was not "
         f"sent. About the first call: {reason_in_words(so_far)}"
@@ -160,7 +164,9 @@ def _way_to_repeat(request: Request, so_far: Assessment, now: float) -> str:
     if request.allows_repeats:
         return f"{lead} that can be done once this operation's deadline has passed."
     way = "a new run, or a developer" if contract.scope == "run" else "a developer"
-    return f"{lead} that needs {way} to set the tool's `repeats` option."
+    return (
+        f"{lead} that needs {way} to set the tool's `repeats` option, or an operator to allow it."
+    )
 
 
 def _false_success(request: Request, operation_id: str) -> Refused:

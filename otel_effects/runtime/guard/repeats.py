@@ -9,7 +9,6 @@ from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.runtime.guard.request import Request
 from otel_effects.store.record import Record
 
-A_LATER_UPSERT = "a later upsert"  # Who closes an upsert that is overwritten.
 _VERIFIED = (Verdict.VERIFIED_APPLIED, Verdict.VERIFIED_NOT_APPLIED)
 TELLING_REFUSALS = (Refusal.ALREADY_APPLIED, Refusal.REQUEST_CHANGED)  # They tell of a success.
 
@@ -20,6 +19,7 @@ class Cause(Enum):
     FULL = auto()  # The current one has had all the dispatches that an operation can hold.
     OVERWRITE = auto()  # An upsert has other content.
     REPEAT = auto()  # The caller does it again on purpose.
+    ALLOWED = auto()  # A person has allowed a new operation.
     CORRECTION = auto()  # The current one had no effect, and cannot take this call.
 
 
@@ -28,6 +28,10 @@ def cause_of_new_operation(
 ) -> Cause | None:
     """None if the call belongs to `record`. `same_turn`: the call's turn has met it before."""
     history, contract = so_far.history, request.tool.contract
+    if history.open_allowance and not history.pending:
+        return Cause.ALLOWED
+    if history.open_approval or history.open_undo:
+        return None
     if len(history.dispatched) >= MAX_DISPATCHES:
         harmless = not (history.live or history.sightings or so_far.ruling)
         if harmless or not contract.enforced:

@@ -37,6 +37,7 @@ from otel_effects.runtime.reconcile.readings import (
 )
 from otel_effects.runtime.reconcile.session_context import session_context
 from otel_effects.runtime.reconcile.sessions import Choice, Owner, ProbeSessions
+from otel_effects.runtime.reconcile.undo import SUFFIX, Undoer
 from otel_effects.runtime.workers import resolve, spawn
 from otel_effects.store.record import Record
 from otel_effects.telemetry.diagnostics import warn
@@ -64,6 +65,7 @@ class Prober:
     def __init__(self, ledger: Ledger, capacity: Capacity) -> None:
         self._ledger = ledger
         self.capacity = capacity
+        self.undoer = Undoer(ledger, self._operation_of)
         self.sessions = ProbeSessions(on_offer=self._stop_waiting)
         # The operations whose probe is due and waits for a session, and whose session that is.
         self.waiting: dict[str, Owner] = {}
@@ -97,11 +99,17 @@ class Prober:
         """Whether a tool in this process has dispatched or retried the operation."""
         return operation_id in self._owners
 
+    def tools(self) -> dict[str, Tool]:
+        """The declared tools, and the undo of each that has one."""
+        declared = declared_tools()
+        undos = {name + SUFFIX: self.undoer.tool_for(tool) for name, tool in declared.items()}
+        return {**{name: undo for name, undo in undos.items() if undo}, **declared}
+
     def tool_of(self, record: Record) -> Tool | None:
         """The tool that may probe the operation. None if that could be another account's."""
         if owner := self._owners.get(record.subject.id):
             return owner
-        tool = declared_tools().get(record.subject.tool)
+        tool = self.tools().get(record.subject.tool)
         return None if tool is None or tool.has_namesake else tool
 
     def _may_be_other_account(self, tool: Tool, operation_id: str) -> bool:
@@ -165,8 +173,14 @@ class Prober:
             if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
                 return Check.DONE
             so_far = transaction.assess(record)
-            probing = _is_due(so_far.awaited_probe_at, transaction.now) or (
-                eager and _may_probe_early(operation_id, so_far, tool, transaction.now)
+            undo = None if eager or so_far.history.probe_asked_at else so_far.history.open_undo
+            if undo and (self.undoer.is_stopping or not tool.contract.compensate):
+                return Check.NO_TOOL
+            if undo:
+                self.undoer.begin(transaction, record, tool, undo)
+            probing = undo is None and (
+                _is_due(so_far.awaited_probe_at, transaction.now)
+                or (eager and _may_probe_early(operation_id, so_far, tool, transaction.now))
             )
             choice = None
             if (
@@ -175,7 +189,7 @@ class Prober:
                 and not (choice := self._await_session(record, tool, so_far))
             ):
                 return Check.NO_SESSION
-            if probing or _is_due(so_far.outcome_check_at, transaction.now):
+            if undo or probing or _is_due(so_far.outcome_check_at, transaction.now):
                 # Should a probe outlast the claim, the worst outcome is a second probe.
                 record.claimed_until = transaction.now + self._ledger.settings.lease
             transaction.save(record)
@@ -184,6 +198,9 @@ class Prober:
             # The process that reviewed the deadline may not have known of the outage.
             self.note_skipped_probe(transaction, record)
 
+        if undo:
+            self.undoer.carry_out(record, tool, undo)
+            return Check.DONE
         operation = self._operation(record, so_far.history, tool)
         if choice:
             operation._session = choice.session  # Its caller's request may have ended since.
@@ -202,10 +219,13 @@ class Prober:
             transaction.save(record)  # An upsert may have overwritten it while we looked.
         return None
 
+    def _operation_of(self, record: Record, tool: Tool) -> Operation:
+        return self._operation(record, History(record.evidence), tool)
+
     def _operation(self, record: Record, history: History, tool: Tool) -> Operation:
         operation = Operation(
             record,
-            (history.live or history.attempts)[0].request_hash,
+            (history.live or history.attempts or history.dispatched)[0].request_hash,
             next_key(record.subject.id, history),
             partial(tool.hash_of, secret=self._ledger.settings.hash_key),
         )

@@ -8,7 +8,6 @@ from concurrent import futures
 from functools import partial
 from itertools import chain, zip_longest
 
-from otel_effects.contracts.registry import declared_tools
 from otel_effects.ledger.ledger import Ledger
 from otel_effects.runtime.reconcile.capacity import PLACES, SCHEDULED_PER_TOOL, NoPlace
 from otel_effects.runtime.reconcile.prober import Check, Prober
@@ -114,7 +113,7 @@ class Reconciler:
                 future.result()
         self._without_tool -= {one for one in self._without_tool.copy() if self._prober.owns(one)}
         tools = [
-            name for name, tool in declared_tools().items() if tool.checks or tool.has_namesake
+            name for name, tool in self._prober.tools().items() if tool.checks or tool.has_namesake
         ]
         queues, next_due = [], math.inf
         with self._ledger.store.read() as transaction:

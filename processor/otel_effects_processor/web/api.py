@@ -6,8 +6,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from otel_effects.core.decisions import evidence_version
 from otel_effects.core.patterns.findings import describe_finding
-from otel_effects.ledger.resolution import NotResolved, evidence_version
+from otel_effects.ledger.acts import NotResolved
 from otel_effects.ledger.serialize import in_brief, in_detail
 from otel_effects_processor.auth import OPERATOR_TOKEN, Access, bearer
 from otel_effects_processor.web.parsing import ID, parse, small_body

@@ -10,12 +10,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from otel_effects.core.decisions import evidence_version
 from otel_effects.core.evidence import WRITES, ToolClass
 from otel_effects.core.explain import timeline
 from otel_effects.core.health import Write, run_health
 from otel_effects.core.patterns.findings import Pattern
 from otel_effects.core.verdict import Verdict
-from otel_effects.ledger.resolution import MAX_BY, MAX_NOTE, NotResolved, evidence_version
+from otel_effects.ledger.acts import MAX_BY, MAX_NOTE, NotResolved
 from otel_effects.telemetry.metrics import OVERFLOW
 from otel_effects_processor.auth import Access
 from otel_effects_processor.storage.urgency import place_in_queue
