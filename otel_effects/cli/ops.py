@@ -21,7 +21,7 @@ from otel_effects.cli.output import (
 from otel_effects.core.advice import State, assess
 from otel_effects.core.explain import timestamp
 from otel_effects.core.verdict import Verdict
-from otel_effects.ledger.serialize import in_brief
+from otel_effects.ledger.serialize import in_listing
 from otel_effects.store import combined
 from otel_effects.store.base import Store
 from otel_effects.store.record import Record
@@ -78,7 +78,7 @@ def list_operations(
             if limit and matched > limit:
                 continue
             if as_json:
-                print_json(in_brief(record, assessment))
+                print_json(in_listing(record, assessment))
             else:
                 history = assessment.history
                 started = timestamp(history.evidence[0].start)[:16] + "Z"

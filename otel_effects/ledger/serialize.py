@@ -10,8 +10,12 @@ from otel_effects.telemetry.encode import evidence_attributes
 
 def in_brief(record: Record, assessment: Assessment) -> dict[str, object]:
     own = {"tenant": record.tenant, "refusals": record.refusals}
-    version = evidence_version(assessment.history)
-    return {**describe(record.subject, assessment), **own, "version": version}
+    return {**describe(record.subject, assessment), **own}
+
+
+def in_listing(record: Record, assessment: Assessment) -> dict[str, object]:
+    """With the version by which an act on many operations knows what the person saw."""
+    return in_brief(record, assessment) | {"version": evidence_version(assessment.history)}
 
 
 def in_detail(record: Record, assessment: Assessment) -> dict[str, object]:

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from otel_effects.core.decisions import evidence_version
 from otel_effects.core.patterns.findings import describe_finding
 from otel_effects.ledger.acts import NotResolved
-from otel_effects.ledger.serialize import in_brief, in_detail
+from otel_effects.ledger.serialize import in_detail, in_listing
 from otel_effects_processor.auth import OPERATOR_TOKEN, Access, bearer
 from otel_effects_processor.web.parsing import ID, parse, small_body
 from otel_effects_processor.web.queries import (
@@ -37,7 +37,7 @@ class Api:
     def _list(self, request: Request) -> Response:
         self._authorise(request)
         listing = self._queries.search(parse(OperationsQuery, request.query_params))
-        operations = [in_brief(view.record, view.assessment) for view in listing.operations]
+        operations = [in_listing(view.record, view.assessment) for view in listing.operations]
         page = {"operations": operations, "next_cursor": listing.next_cursor}
         return JSONResponse(page | {"damaged": listing.damaged})
 
