@@ -1,6 +1,10 @@
-"""A payments API. Charges honour `Idempotency-Key` and can be looked up; refunds do neither."""
+"""A payments API. Charges honour `Idempotency-Key` and can be looked up; `/refunds` does neither.
+
+The refunds of one charge can be looked up. They take no key, so only the guard stops a second.
+"""
 
 import json
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +15,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from otel_effects.demo.script import Fault, ServerState, task_of
 
+_REFUNDS_OF_A_CHARGE = re.compile(r"/charges/(\w+)/refunds")
+
 
 class _Server(ThreadingHTTPServer):
     def __init__(self, state: ServerState) -> None:
@@ -18,12 +24,18 @@ class _Server(ThreadingHTTPServer):
         self.state = state
         self.payments: list[dict[str, Any]] = []
         self.by_key: dict[str, dict[str, Any]] = {}
+        self.refunds: list[dict[str, Any]] = []
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def do_GET(self) -> None:
+        if charge := _REFUNDS_OF_A_CHARGE.fullmatch(self.path):
+            self._answer(
+                HTTPStatus.OK, [r for r in self.server.refunds if r["charge"] == charge[1]]
+            )
+            return
         (order,) = parse_qs(urlsplit(self.path).query)["order"]
         if task_of(order).lookup_down:
             self._answer(HTTPStatus.SERVICE_UNAVAILABLE, {})
@@ -32,6 +44,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if charge := _REFUNDS_OF_A_CHARGE.fullmatch(self.path):
+            self._refund(charge[1], request)
+            return
         state = self.server.state
         fault = state.receive(request["order"])
         if fault is Fault.DECLINE:
@@ -52,6 +67,13 @@ class _Handler(BaseHTTPRequestHandler):
             state.kill_caller()
         elif fault is not Fault.LOSE_RESPONSE:  # Else the connection closes with no answer.
             self._answer(HTTPStatus.OK, {**payment, "replayed": earlier is not None})
+
+    def _refund(self, charge: str, request: dict[str, Any]) -> None:
+        with self.server.state.lock:
+            refund = {**request, "id": f"re_{len(self.server.refunds) + 1}", "charge": charge}
+            self.server.refunds.append(refund)
+        self.server.state.say(f"the payments server has refunded {charge}, as {refund['id']}")
+        self._answer(HTTPStatus.OK, refund)
 
     def _answer(self, status: HTTPStatus, content: object) -> None:
         body = json.dumps(content).encode()

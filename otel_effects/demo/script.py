@@ -56,8 +56,11 @@ def task_of(order: str) -> Task:
 class ServerState:
     """The servers' own count of what they received and did, and the source of their faults."""
 
-    def __init__(self, kill_caller: Callable[[], None]) -> None:
+    def __init__(
+        self, kill_caller: Callable[[], None], say: Callable[[str], None] = lambda _: None
+    ) -> None:
         self.kill_caller = kill_caller
+        self.say = say
         self.requests: Counter[str] = Counter()
         self.effects: Counter[str] = Counter()
         self.lock = threading.RLock()

@@ -38,6 +38,15 @@ def find_charges(op: Operation) -> list[str]:
     return list(_charges(op))
 
 
+def refund_charge(op: Operation, charge_id: str) -> None:
+    _payments("POST", f"/charges/{charge_id}/refunds", {"metadata": current_operation().metadata})
+
+
+def find_refunds(undo: Operation) -> list[str]:
+    refunds = _payments("GET", f"/charges/{undo.kept['undone_ref']}/refunds")
+    return [r["id"] for r in refunds if r["metadata"]["effect_operation_id"] == undo.id]
+
+
 @effect(
     "keyed",
     identity=["order"],
@@ -51,6 +60,8 @@ def find_charges(op: Operation) -> list[str]:
     wait=WAIT,
     on_repeat="return",
     recover=lambda op, ref: _charges(op)[ref],
+    compensate=refund_charge,
+    compensation_probe=Probe(find_refunds, authority="authoritative"),
 )
 def charge(order: str, amount: int, key: str) -> Any:
     op = current_operation()

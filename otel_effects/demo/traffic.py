@@ -32,10 +32,14 @@ class Traffic:
 
 @contextmanager
 def traffic(
-    folder: Path, store_url: str, endpoints: Sequence[str], rounds: int | None = None
+    folder: Path,
+    store_url: str,
+    endpoints: Sequence[str],
+    rounds: int | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Traffic]:
     """The agents share out `endpoints`, which are processors' HTTP addresses."""
-    state = ServerState(kill_caller=lambda: None)
+    state = ServerState(kill_caller=lambda: None, say=say)
     with providers(state, folder / "mail") as addresses, ExitStack() as running:
         agents = []
         for (service, mode), endpoint in zip(AGENTS.items(), itertools.cycle(endpoints)):
@@ -56,12 +60,13 @@ def serve_until_stopped(folder: Path, http: str, say: Callable[[str], None]) -> 
     with (
         suppress(KeyboardInterrupt),
         _processor(store_url, http, token, say) as url,
-        traffic(folder, store_url, [url]) as flowing,
+        traffic(folder, store_url, [url], say=say) as flowing,
     ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         say(f"operator page: {url}/")
         say(f"operator token, to resolve: {token}")
         say(f"for Prometheus to scrape: {url}/metrics")
+        say(f"a double charge to undo, in a moment: {url}/?verdict=duplicate_effect&tool=charge")
         say("two agents are at work; Ctrl-C stops them")
         flowing.wait()
 
