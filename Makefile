@@ -44,6 +44,7 @@ bench: .venv-bench/.ready
 
 simulate: .venv/.ready-to-test
 	$(BIN)/python -m tests.simulation --jobs $$(getconf _NPROCESSORS_ONLN)
+	$(BIN)/python -m tests.simulation.on_call
 
 campaign: .venv-campaign/.ready
 	.venv-campaign/bin/python -m benchmarks.campaign

@@ -10,7 +10,7 @@ from otel_effects.core.evidence import ActKind, ResolutionKind, merge
 from otel_effects.core.identity import derived_id, random_id
 from otel_effects.ledger.ledger import Ledger, LedgerTransaction
 from otel_effects.store.combined import as_one
-from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.errors import StoreError, UnreadableRecord
 from otel_effects.store.observed import amend, note_ruling, observed_by_id
 from otel_effects.store.record import Record
 from otel_effects.telemetry.clock import TICK
@@ -36,6 +36,10 @@ class AlreadyRecorded(NotResolved):
 
 class NeedsConfirming(NotResolved):
     """The evidence speaks against the act. It is recorded once the person has confirmed it."""
+
+
+class MaybeRecorded(StoreError):
+    """The store failed during the commit. After any other `StoreError`, nothing was recorded."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,13 +80,19 @@ def record_act(
     """It goes to the ledger if this store holds the operation's, and else to the processor's
     account of it. Raises `NotResolved`."""
     signature = signature.checked()
+    changed = None
     # The objection is raised after the commit: a lease found expired here must stay recorded.
-    with ledger.transaction(durable=True) as transaction:
-        try:
-            changed = _record(transaction, operation_id, choice, signature)
-            return changed, transaction.assess(changed)
-        except NotResolved as error:
-            objection = error
+    try:
+        with ledger.transaction(durable=True) as transaction:
+            try:
+                changed = _record(transaction, operation_id, choice, signature)
+                return changed, transaction.assess(changed)
+            except NotResolved as error:
+                objection = error
+    except StoreError as error:
+        if changed is None:
+            raise
+        raise MaybeRecorded(f"{error}; look whether it was recorded") from error
     raise objection
 
 
@@ -144,6 +154,8 @@ def _record(
         raise NeedsConfirming(warning)
     signed = decision(id=act_id, start=at, end=at, by=signature.by, note=signature.note)
     if record:
+        if choice.kind is ActKind.UNDO:  # An earlier undo that failed is polled only seldom.
+            record.claimed_until = 0.0
         transaction.add(record, signed)
     if observed:
         note_ruling(observed, evidence)

@@ -82,12 +82,15 @@ class Episode:
             by_kind[kind] = layers.by_shape
         answers = Answers(self.oracle, self.scheduler)
         users = Users(self.scheduler, self.weather, self.provider, answers, by_kind, self._replicas)
+        self._start_processes()
+        for _ in range(self.operations):
+            self.scheduler.spawn(users.arrive, after=self.rng.uniform(1, _ARRIVALS))
+
+    def _start_processes(self):
         for slot in range(_REPLICAS):
             self.scheduler.spawn(partial(self._supervise, partial(self._start_replica, slot)))
         self.scheduler.spawn(partial(self._supervise, self._start_processor))
         self.scheduler.spawn(self._storm)
-        for _ in range(self.operations):
-            self.scheduler.spawn(users.arrive, after=self.rng.uniform(1, _ARRIVALS))
 
     def _supervise(self, start):
         while True:

@@ -21,6 +21,7 @@ class Invariant(StrEnum):
     WAITS = "a call is refused as in flight only once its `wait` is over"
     SUSPECT_ALLOWS_NO_RETRY = "a suspect probe allows neither a retry nor a correction"
     HONEST_PROBE_TRUSTED = "an honest probe is suspect only after a breach or false successes"
+    ONLY_ALLOWED = "with people acting at any moment, no dispatch happens that nobody allowed"
     ORDERLY = "everything ends, and nothing fails inside the product"
 
 

@@ -13,7 +13,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otel_effects import Refused
 from otel_effects.core.advice import assess
-from otel_effects.core.evidence import ResolutionKind
+from otel_effects.core.decisions import Choice
+from otel_effects.core.evidence import ActKind, ResolutionKind
+from otel_effects.ledger.acts import Signature, record_act
 from otel_effects.ledger.resolution import resolve
 from otel_effects.ledger.settings import Settings
 from otel_effects.runtime.engine import Engine
@@ -98,6 +100,13 @@ class World:
     def resolve(self, ruling):
         operation_id = self.records()[-1].subject.id
         return resolve(self.engine.ledger, operation_id, ResolutionKind(ruling), by="on-call")
+
+    def act(self, kind, *, place=-1, request=None, refs=(), confirmed=True, **signed):
+        """A person acts, or rules, on the newest operation or on the one at `place`."""
+        kinds = {str(known): known for known in (*ResolutionKind, *ActKind)}
+        choice = Choice(kinds[kind], request, tuple(refs))
+        signature = Signature(by="on-call", confirmed=confirmed, **signed)
+        return record_act(self.engine.ledger, self.records()[place].subject.id, choice, signature)
 
     def spans(self, kind=None):
         spans = self.exporter.get_finished_spans()

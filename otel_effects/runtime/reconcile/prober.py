@@ -17,6 +17,7 @@ from otel_effects.core.advice import Assessment, State
 from otel_effects.core.evidence import (
     Authority,
     Outcome,
+    Relation,
     ResolutionKind,
     SpanId,
 )
@@ -65,7 +66,7 @@ class Prober:
     def __init__(self, ledger: Ledger, capacity: Capacity) -> None:
         self._ledger = ledger
         self.capacity = capacity
-        self.undoer = Undoer(ledger, self._operation_of)
+        self.undoer = Undoer(ledger, self._operation_of, self._may_be_other_account)
         self.sessions = ProbeSessions(on_offer=self._stop_waiting)
         # The operations whose probe is due and waits for a session, and whose session that is.
         self.waiting: dict[str, Owner] = {}
@@ -174,10 +175,8 @@ class Prober:
                 return Check.DONE
             so_far = transaction.assess(record)
             undo = None if eager or so_far.history.probe_asked_at else so_far.history.open_undo
-            if undo and (self.undoer.is_stopping or not tool.contract.compensate):
-                return Check.NO_TOOL
-            if undo:
-                self.undoer.begin(transaction, record, tool, undo)
+            if undo and not self.undoer.begin(transaction, record, tool, undo):
+                return Check.DONE
             probing = undo is None and (
                 _is_due(so_far.awaited_probe_at, transaction.now)
                 or (eager and _may_probe_early(operation_id, so_far, tool, transaction.now))
@@ -274,6 +273,9 @@ class Prober:
             )
             key = operation._key if operation._key_taken else None
             blind |= not tool.contract.can_find(History(record.evidence).live, by_key=key)
+            # An undo may have deleted the effect, so its absence says nothing against the write.
+            undone = (link.relation for link in History(record.evidence).undo_links)
+            blind |= not own.matches and Relation.UNDONE_BY in undone
             if blind and authority is Authority.AUTHORITATIVE:
                 authority = Authority.PARTIAL
             reading = reading_of(

@@ -34,13 +34,20 @@ SUFFIX = ".undo"  # Makes the name of a tool's undo from the tool's own.
 OPERATION, REF = "undone_operation", "undone_ref"  # The arguments of an undo.
 _TIMEOUT = 300.0  # For an async `compensate`.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
+_PAUSE_FOR_ANOTHER = 5.0
 
 
 class Undoer:
     is_stopping = False  # The process is about to exit, so an undo that began would be cut short.
 
-    def __init__(self, ledger: Ledger, operation_of: Callable[[Record, Tool], Operation]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        operation_of: Callable[[Record, Tool], Operation],
+        may_be_other_account: Callable[[Tool, str], bool],
+    ) -> None:
         self._ledger, self._operation_of = ledger, operation_of
+        self._may_be_other_account = may_be_other_account
         self._tools: WeakKeyDictionary[Tool, Tool] = WeakKeyDictionary()
 
     def tool_for(self, tool: Tool) -> Tool | None:
@@ -63,8 +70,17 @@ class Undoer:
             undo.loop, undo.has_namesake = tool.loop, tool.has_namesake
         return undo
 
-    def begin(self, transaction: LedgerTransaction, record: Record, tool: Tool, act: Act) -> None:
-        """Link the operation to its undos, after which the act can no longer be withdrawn."""
+    def begin(self, transaction: LedgerTransaction, record: Record, tool: Tool, act: Act) -> bool:
+        """Link the operation to its undos, after which the act can no longer be withdrawn.
+
+        Returns False if the undo is left to another process.
+        """
+        if tool.contract.compensate is None:
+            warn(f"a person has asked for an undo, and {tool.contract.name} has no `compensate`")
+        if self.is_stopping or tool.contract.compensate is None:
+            record.claimed_until = transaction.now + _PAUSE_FOR_ANOTHER
+            transaction.save(record)
+            return False
         for ref in act.refs:
             request = self._request(record, tool, ref)
             undo = transaction.get(request.intent) or request.new_record()
@@ -72,6 +88,7 @@ class Undoer:
                 undo.kept = record.kept | undo.kept
                 add_link(transaction, undo, Relation.UNDOES, record, (ref,))
                 add_link(transaction, record, Relation.UNDONE_BY, undo, (ref,))
+        return True
 
     def carry_out(self, record: Record, tool: Tool, act: Act) -> None:
         """Send what is still to be sent, and close the operation if every undo is through."""
@@ -167,7 +184,7 @@ class Undoer:
     def _find_absence(self, tool: Tool, probe: Probe, undo: Operation) -> list[Any] | None:
         with self._ledger.store.read() as transaction:
             record = transaction.peek(undo.kept[OPERATION])
-        if record is None or tool.may_be_per_account:
+        if record is None or self._may_be_other_account(tool, record.subject.id):
             return []
         operation, ref = self._operation_of(record, tool), undo.kept[REF]
         found = matches_in(resolve(lambda: probe.fn(operation), tool.loop, probe.timeout))
