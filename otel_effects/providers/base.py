@@ -38,6 +38,8 @@ class ReadyContract:
     ) -> None:
         if recover and str(given.get("on_repeat")).strip().lower() == "return":
             defaults = {**defaults, "recover": _picking(recover, given.get("result"))}
+        if "compensate" in given:  # The contract's probe could not find what the user's undo does.
+            defaults = {**defaults, "compensation_probe": None}
         options = {**defaults, **check_keys(given, _OPTIONS, "option")}
         # The user adds to these two, because the probe needs its kept arguments in any case.
         for option in ("keep", "rejects"):
@@ -65,11 +67,13 @@ def probe_of(
     return Probe(look, authority=authority, lag=lag)
 
 
-def per_operation(source: Any, attribute: str, expected: str) -> Callable[[Operation], Any]:
+def per_operation(
+    source: Any, attribute: str, expected: str, what: str = "the first argument"
+) -> Callable[[Operation], Any]:
     """`source` is a client, which has `attribute`, or a function from an operation to a client."""
     if isinstance(source, type) or not (hasattr(source, attribute) or callable(source)):
         raise ContractError(
-            f"the first argument must be {expected}, or a function of the operation that returns it"
+            f"{what} must be {expected}, or a function of the operation that returns it"
         )
     return (lambda _: source) if hasattr(source, attribute) else source
 

@@ -13,11 +13,15 @@ from otel_effects.contracts.template import Template, arguments_of
 from otel_effects.providers.base import Authority, ReadyContract, per_operation, probe_of
 from otel_effects.providers.probing import earliest, pages
 from otel_effects.runtime.context import current_operation
+from otel_effects.runtime.errors import NotApplied
 from otel_effects.runtime.operation import Operation
+from otel_effects.runtime.reconcile.undo import OPERATION, REF
 
 _PAGE = 100
 _MARKER = re.compile("<!-- otel-effects:([0-9a-f]{32}) -->")
 _REPO = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
+_NOT_PLANNED = {"state": "closed", "state_reason": "not_planned"}
+_REFUSALS = 401, 403, 404, 410, 422
 
 
 class GitHubContract(ReadyContract):
@@ -52,6 +56,9 @@ class GitHubContract(ReadyContract):
             "probe": probe_of(self._find, authority, lag),
             "keep": arguments_of([self._repo, self._creator]),
             "ref": _ref,
+            "compensate": self._close,
+            # Anyone may open the issue again, so an open one does not show that it was not closed.
+            "compensation_probe": probe_of(self._find_closed, "partial", lag),
         }
         super().__init__("one_shot", defaults, options, self._recover)
 
@@ -93,10 +100,41 @@ class GitHubContract(ReadyContract):
     def _recover(self, operation: Operation, ref: str) -> object:
         from github.Issue import Issue
 
-        path, client = self._path(operation), self._client(operation)
-        with _own_requester(client) as requester:
-            headers, issue = requester.requestJsonAndCheck("GET", f"{path}/{int(ref)}")
-        return client.create_from_raw_data(Issue, issue, headers)
+        headers, issue = self._request("GET", operation, ref)
+        return self._client(operation).create_from_raw_data(Issue, issue, headers)
+
+    def _close(self, operation: Operation, ref: str) -> None:
+        from github import GithubException
+
+        try:
+            _, issue = self._request("GET", operation, ref)
+        except (GithubException, OSError) as error:
+            raise NotApplied("the issue could not be read, so it was left open") from error
+        # A number is unique only in one repository, and a retry may have named another.
+        if _marked_id(issue.get("body")) != operation.id:
+            raise NotApplied("the issue of that number does not have the operation's marker")
+        try:
+            self._request("PATCH", operation, ref, _NOT_PLANNED)
+        except GithubException as error:
+            if error.status in _REFUSALS:
+                raise NotApplied("GitHub has refused to close the issue") from error
+            raise
+
+    def _find_closed(self, undo: Operation) -> list[int]:
+        _, issue = self._request("GET", undo, undo.kept[REF])
+        is_ours = _marked_id(issue.get("body")) == undo.kept[OPERATION]
+        # GitHub keeps the reason of an issue that was closed already.
+        return [issue["number"]] if is_ours and issue["state"] == "closed" else []
+
+    def _request(
+        self, method: str, operation: Operation, ref: str, body: object = None
+    ) -> tuple[Any, Any]:
+        """The headers and the issue. A write is sent once, whatever retries the client has."""
+        settings = {} if method == "GET" else {"retry": None}
+        with _own_requester(self._client(operation), **settings) as requester:
+            path = f"{self._path(operation)}/{int(ref)}"
+            headers, issue = requester.requestJsonAndCheck(method, path, input=body)
+        return headers, issue
 
     def _path(self, operation: Operation) -> str:
         if not _REPO.fullmatch(repo := self._repo.fill(operation)):
@@ -121,10 +159,10 @@ class GitHubContract(ReadyContract):
                     return
 
 
-def _own_requester(client: Any) -> "closing[Any]":
+def _own_requester(client: Any, **settings: object) -> "closing[Any]":
     """PyGithub keeps the request that it is about to send on a shared connection. A read on
     another thread could send the tool's POST in place of its GET, so it opens a new one."""
-    return closing(type(client.requester)(**client.requester.kwargs))
+    return closing(type(client.requester)(**client.requester.kwargs | settings))
 
 
 def _is_by(issue: Mapping[str, Any], creator: str) -> bool:

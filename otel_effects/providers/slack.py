@@ -14,6 +14,7 @@ from otel_effects.providers.base import Authority, ReadyContract, per_operation,
 from otel_effects.providers.notes import add_note, notes_of
 from otel_effects.providers.probing import earliest, history_of, marked_id, match_of, pages
 from otel_effects.runtime.context import current_operation
+from otel_effects.runtime.errors import NotApplied
 from otel_effects.runtime.operation import Operation
 from otel_effects.telemetry.diagnostics import warn
 
@@ -21,6 +22,15 @@ _PAGE = 200
 _EVENT_TYPE = "otel_effects_operation"
 _NOT_IN_EVENT_TYPE = re.compile("[^A-Za-z0-9_-]")
 _METADATA_DROPPED = "invalid_metadata"  # How Slack's warnings about it begin.
+# `message_not_found` is not among these: the client's own retry gets it after a deletion.
+_REFUSED_DELETIONS = (
+    "cant_delete_message",
+    "channel_not_found",
+    "compliance_exports_prevent_deletion",
+    "invalid_auth",
+    "missing_scope",
+    "not_authed",
+)
 
 
 class SlackContract(ReadyContract):
@@ -56,6 +66,7 @@ class SlackContract(ReadyContract):
             "probe": probe,
             "keep": arguments_of([self._channel, self._thread]),
             "ref": _ref,
+            "compensate": self._delete,
         }
         super().__init__("one_shot", defaults, options, self._recover)
 
@@ -88,6 +99,16 @@ class SlackContract(ReadyContract):
             if any(float(ts) > since and _may_have_lost_metadata(m) for ts, m in messages.items()):
                 raise Inconclusive("an app's message has no metadata, and may be this one")
         return matches
+
+    def _delete(self, operation: Operation, ref: str) -> None:
+        from slack_sdk.errors import SlackApiError
+
+        try:
+            self._client(operation).chat_delete(channel=self._channel.fill(operation), ts=ref)
+        except SlackApiError as error:
+            if ResultView(error.response).at("error") in _REFUSED_DELETIONS:
+                raise NotApplied("Slack has refused to delete the message") from error
+            raise
 
     def _recover(self, operation: Operation, ref: str) -> object:
         """The answer of `chat_postMessage`, rebuilt around the message in the history."""

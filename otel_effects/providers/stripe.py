@@ -1,6 +1,5 @@
 """An object created through Stripe's v1 API."""
 
-import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from otel_effects.contracts.results import ResultView
 from otel_effects.contracts.template import arguments_of, templates_of
 from otel_effects.core.evidence import Transport
 from otel_effects.providers.base import Authority, ReadyContract, per_operation, probe_of
-from otel_effects.providers.notes import Note, add_note, notes_of
+from otel_effects.providers.notes import add_note, notes_of
 from otel_effects.providers.probing import (
     OPERATION_ID,
     earliest,
@@ -21,13 +20,16 @@ from otel_effects.providers.probing import (
     match_of,
     pages,
 )
+from otel_effects.providers.stripe_accounts import account_in, has_key_of, reading
 from otel_effects.providers.stripe_objects import (
     is_decline,
     is_declined_intent,
     kind_of,
     listings_of,
+    plain,
     status_of,
 )
+from otel_effects.providers.stripe_refunds import Refunds, refunds_for
 from otel_effects.runtime.context import current_operation
 from otel_effects.runtime.operation import Operation
 from otel_effects.runtime.reconcile.reports import report
@@ -35,9 +37,6 @@ from otel_effects.telemetry.diagnostics import contained
 
 _Result = TypeVar("_Result")
 _PAGE = 100
-# The request options that choose the account, and the header that each of them sets.
-_ACCOUNT_HEADERS = {"stripe_account": "stripe-account", "stripe_context": "stripe-context"}
-_KEY_DIGEST = "key_digest"
 # After this event a Checkout Session looks the same as one whose payment is still under way.
 _CHECKOUT_FAILED = "checkout.session.async_payment_failed"
 
@@ -54,6 +53,8 @@ class StripeContract(ReadyContract):
         search: Use the search index, which lags, in place of the list.
         authority: `authoritative` vouches that nobody deletes the object or edits its metadata.
         lag: How stale the read may be.
+        refunds: `client.v1.refunds`, or a function that returns it, for undoing a payment. It is
+            needed only if `service` is a function or a wrapper.
         options: Any option of `effect`. With `pending=False` an object is done once it exists, for
             a tool that leaves the payment to the customer.
     """
@@ -67,6 +68,7 @@ class StripeContract(ReadyContract):
         search: bool = False,
         authority: Authority = "partial",
         lag: Duration = 0,
+        refunds: Any = None,
         **options: Any,
     ) -> None:
         self._service = per_operation(
@@ -89,6 +91,10 @@ class StripeContract(ReadyContract):
             "ref": self._ref,
             "rejected": partial(is_decline, self._kind),
         }
+        if refund_service := refunds_for(service, refunds):
+            undo = Refunds(self._service, refund_service)
+            defaults["compensate"] = undo.create
+            defaults["compensation_probe"] = probe_of(undo.find, "authoritative", lag)
         super().__init__("keyed", defaults, options, self._recover)
 
     def stamp(
@@ -101,7 +107,7 @@ class StripeContract(ReadyContract):
         operation, options = current_operation(), dict(options or {})
         if not options.get("idempotency_key"):
             options["idempotency_key"] = operation.idempotency_key
-        if account := _account_in(options):
+        if account := account_in(options):
             add_note(operation, account)
         metadata = {**(params.get("metadata") or {}), **operation.metadata}
         return {"params": {**params, "metadata": metadata}, "options": options}
@@ -118,10 +124,10 @@ class StripeContract(ReadyContract):
         `event_type` is the type, or the types, to record. It must be given because Stripe copies
         metadata to related objects, which would pass for duplicates.
         """
-        event = _plain(event)
+        event = plain(event)
         if event.get("type") not in ([event_type] if isinstance(event_type, str) else event_type):
             return False
-        found = _plain(event["data"]["object"])
+        found = plain(event["data"]["object"])
         operation_id = marked_id(found.get("metadata"))
         status = "failed" if event["type"] == _CHECKOUT_FAILED else self._status(self._kind, found)
         if operation_id is None or status is None:
@@ -136,7 +142,7 @@ class StripeContract(ReadyContract):
     def _ref(self, result: Any) -> Match | None:
         """The id of a stamped Stripe object. Any other id would be counted as a second effect."""
         is_stripes = type(result).__module__.partition(".")[0] == "stripe"
-        view = ResultView(_plain(result) if is_stripes else result)
+        view = ResultView(plain(result) if is_stripes else result)
         found = {name: view.at(name) for name in ("id", "object", "status", "payment_status")}
         stamped = isinstance(found["object"], str) and marked_id(view.at("metadata"))
         if not (stamped and isinstance(found["id"], str)):
@@ -144,7 +150,7 @@ class StripeContract(ReadyContract):
         return Match(found["id"], status=self._status(self._kind, found) or "pending")
 
     def _note_replay(self, created: Any) -> None:
-        operation, found = current_operation(), _plain(created)
+        operation, found = current_operation(), plain(created)
         headers = {name.lower(): value for name, value in created.last_response.headers.items()}
         match = match_of(operation, found["id"], found.get("metadata"))
         replayed = headers.get("idempotent-replayed") == "true"
@@ -156,7 +162,7 @@ class StripeContract(ReadyContract):
         objects = {
             found["id"]: found
             for account in accounts
-            for found in self._objects(service, operation, _reading(account))
+            for found in self._objects(service, operation, reading(account))
         }
         if any(call.transport is Transport.REJECTED for call in history_of(operation).attempts):
             # The caller has heard of the decline, so that intent must not block the retry.
@@ -167,65 +173,32 @@ class StripeContract(ReadyContract):
                 if (status := self._status(kind_of(service), found)) is None:
                     raise Inconclusive("the object was cancelled, perhaps before it took effect")
                 matches.append(Match(ref, match.request_hash, status))
-        if not matches and not all(_has_key_of(service, account) for account in accounts):
+        if not matches and not all(has_key_of(service, account) for account in accounts):
             raise Inconclusive("the call had an API key of its own; give the contract its client")
         return matches
 
     def _recover(self, operation: Operation, ref: str) -> object:
-        return self._service(operation).retrieve(ref, **_reading(notes_of(operation)[-1]))
+        return self._service(operation).retrieve(ref, **reading(notes_of(operation)[-1]))
 
     def _list(
-        self, service: Any, operation: Operation, reading: Mapping[str, Any]
+        self, service: Any, operation: Operation, account: Mapping[str, Any]
     ) -> Iterator[Mapping[str, Any]]:
         where: dict[str, Any] = {name: text.fill(operation) for name, text in self._where.items()}
         where |= {"created": {"gt": earliest(operation)}, "limit": _PAGE}
         for listing in listings_of(kind_of(service)):
             params = listing | where
             for _ in pages():
-                page = _plain(service.list(params=params, **reading))
+                page = plain(service.list(params=params, **account))
                 yield from page["data"]
                 if not page["has_more"]:
                     break
                 params = params | {"starting_after": page["data"][-1]["id"]}
 
     def _search(
-        self, service: Any, operation: Operation, reading: Mapping[str, Any]
+        self, service: Any, operation: Operation, account: Mapping[str, Any]
     ) -> Iterator[Mapping[str, Any]]:
         params = {"query": f"metadata['{OPERATION_ID}']:'{operation.id}'", "limit": _PAGE}
-        page = _plain(service.search(params=params, **reading))
+        page = plain(service.search(params=params, **account))
         if page["has_more"]:
             raise Inconclusive("the search has more than a page of results")
         yield from page["data"]
-
-
-def _plain(found: Any) -> Mapping[str, Any]:
-    plain: Mapping[str, Any] = found.to_dict() if hasattr(found, "to_dict") else found
-    return plain
-
-
-def _account_in(options: Mapping[str, Any]) -> Note:
-    """What in a request's options chooses the account. Of an API key only a digest is kept."""
-    headers = {name.lower(): value for name, value in (options.get("headers") or {}).items()}
-    account = {
-        option: str(value)
-        for option, header in _ACCOUNT_HEADERS.items()
-        if (value := headers.get(header) or options.get(option))
-    }
-    if key := headers.get("authorization") or options.get("api_key"):
-        account[_KEY_DIGEST] = _digest(str(key).removeprefix("Bearer "))
-    return account
-
-
-def _reading(account: Note) -> dict[str, Any]:
-    """The keyword arguments with which a service reads that account."""
-    options = {option: account[option] for option in _ACCOUNT_HEADERS if option in account}
-    return {"options": options} if options else {}
-
-
-def _has_key_of(service: Any, account: Note) -> bool:
-    own_key = getattr(getattr(service, "_requestor", None), "api_key", None)
-    return account.get(_KEY_DIGEST) in (None, _digest(str(own_key)))
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()[:16]

@@ -39,6 +39,11 @@ _DECLINED = "requires_payment_method"
 _AWAITS_CUSTOMER = "authentication_required", "invoice_payment_intent_requires_action"
 
 
+def plain(found: Any) -> Mapping[str, Any]:
+    fields: Mapping[str, Any] = found.to_dict() if hasattr(found, "to_dict") else found
+    return fields
+
+
 def kind_of(service: object) -> str | None:
     """The `object` of what a service creates, such as `checkout.session`. None for a wrapper."""
     for service_class in type(service).__mro__:

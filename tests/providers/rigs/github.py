@@ -38,6 +38,10 @@ class GitHubRig(HttpRig):
         return self.issues[-1]
 
     def write(self, request):
+        if request.method == "PATCH":
+            issue = self.issues[int(request.path.rpartition("/")[2]) - 1]
+            issue |= request.fields
+            return answer(issue)
         return answer(self.add(**request.fields), 201)
 
     def read(self, request):

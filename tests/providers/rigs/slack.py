@@ -22,13 +22,20 @@ class SlackRig(HttpRig):
         self.client = self.sdk.WebClient("xoxb-fake", self.url, retry_handlers=[])
 
     def is_write(self, request):
-        return request.path == "/chat.postMessage"
+        return request.path in ("/chat.postMessage", "/chat.delete")
 
     def add(self, **fields):
         self.messages.append({"ts": f"{self._clock():.6f}", "channel": "C1", **fields})
         return self.messages[-1]
 
+    def delete(self, channel, ts):
+        kept = [m for m in self.messages if (m["channel"], m["ts"]) != (channel, ts)]
+        found, self.messages = len(kept) < len(self.messages), kept
+        return answer({"ok": True} if found else {"ok": False, "error": "message_not_found"})
+
     def write(self, request):
+        if request.path == "/chat.delete":
+            return self.delete(**request.fields)
         message, warning = self.add(bot_id="B1", **request.fields), {}
         if "metadata" in message and not self.accepts(**message["metadata"]):
             del message["metadata"]

@@ -82,7 +82,7 @@ class HttpRig(Rig):
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_POST = do_GET  # noqa: N815
+            do_PATCH = do_POST = do_GET  # noqa: N815
 
             def log_message(self, *_):
                 pass
@@ -91,7 +91,7 @@ class HttpRig(Rig):
         self.url = f"http://127.0.0.1:{port}"
 
     def is_write(self, request):
-        return request.method == "POST"
+        return request.method != "GET"
 
     def write_again(self, request):
         return self.write(request)
