@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from otel_effects.config.imports import check_reference, import_reference
+from otel_effects.config.notify import Route, checked_routes
 from otel_effects.config.proxy import Narrowing, ProxySection
 from otel_effects.contracts.contract import OPTIONS, Contract, Mode, check_confirm, declare
 from otel_effects.contracts.durations import positive_seconds
@@ -311,6 +312,9 @@ class ConfigFile(Section, frozen=True):
     retired: _ByName[_MaybeNames] = Field(default_factory=dict)
     hide: _MaybeNames = ()
     proxy: Annotated[ProxySection, BeforeValidator(lambda given: given or {})] = ProxySection()
+    notify: Annotated[dict[str, Route], PlainValidator(checked_routes)] = Field(
+        default_factory=dict
+    )
 
     @model_validator(mode="after")
     def _check_mandates(self) -> Self:

@@ -180,6 +180,29 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             operation_id TEXT PRIMARY KEY REFERENCES effect_operations ON DELETE CASCADE,
             record TEXT NOT NULL
         )""",
+        # The sessions of the operator page that have ended before their cookie expires.
+        """CREATE TABLE effect_signed_out (
+            id TEXT PRIMARY KEY,
+            expires_at DOUBLE PRECISION NOT NULL
+        )""",
+        # Operations that need a person who is still to be told. `route` is a name in the config.
+        """CREATE TABLE effect_notices (
+            id TEXT PRIMARY KEY,
+            route TEXT NOT NULL,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            verdict TEXT NOT NULL,
+            due_at DOUBLE PRECISION NOT NULL,
+            message TEXT
+        )""",
+        "CREATE INDEX effect_notices_due ON effect_notices (route, due_at)",
+        # When each route may send next, and the message that it has sent without a confirmation.
+        """CREATE TABLE effect_routes (
+            id TEXT PRIMARY KEY,
+            message TEXT,
+            failures INTEGER NOT NULL,
+            send_at DOUBLE PRECISION NOT NULL
+        )""",
         # A probe's record, for each service, tool and tenant.
         "CREATE TABLE effect_probes (id TEXT PRIMARY KEY, record TEXT NOT NULL)",
         # The operation to which a probe first gave each ref. `id` is a digest of probe and ref.

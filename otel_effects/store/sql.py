@@ -40,7 +40,7 @@ class Session:
         """Take named locks until the transaction ends. A name need not have a row.
 
         Kinds are taken in this order: intent, operation, probe, format 1, trace, observed,
-        findings, labels.
+        findings, labels, notices.
         """
         if self._acquire and (wanted := {f"{kind} {name}" for name in names} - self._held):
             self._acquire(wanted)

@@ -19,6 +19,7 @@ from otel_effects_processor.options import (
     Address,
     Options,
     SetupError,
+    checked_page_url,
     checked_url,
 )
 
@@ -53,6 +54,10 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="Your trace viewer, with {trace_id} where the id goes."),
     ] = None,
+    page_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The page's address, for links in messages and alerts."),
+    ] = None,
     tls_cert: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate chain, for both ports.")
     ] = None,
@@ -60,6 +65,10 @@ def serve(
     open_reads: Annotated[
         bool, typer.Option("--open-reads", help="Ask for the operator token only to resolve.")
     ] = False,
+    user_header: Annotated[
+        str | None,
+        typer.Option(metavar="HEADER", help="Where your sign-in proxy puts the operator's name."),
+    ] = None,
     allow_unauthenticated: Annotated[
         bool,
         typer.Option("--allow-unauthenticated", help="Listen beyond loopback without the tokens."),
@@ -84,10 +93,11 @@ def serve(
         forward=forward and checked_url("--forward", forward, "http", "https", "grpc", "grpcs"),
         config=config,
         trace_url=trace_url and checked_url("--trace-url", trace_url, "http", "https"),
+        page_url=checked_page_url(page_url) if page_url else None,
         grace=grace_seconds,
         tls=(tls_cert, tls_key) if tls_cert and tls_key else None,
     )
-    access = Access.from_environment(open_reads=open_reads)
+    access = Access.from_environment(open_reads=open_reads, user_header=user_header)
     if not allow_unauthenticated:
         _check_exposure(options, access)
     try:

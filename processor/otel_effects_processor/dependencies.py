@@ -10,6 +10,7 @@ from otel_effects.store.base import Store
 from otel_effects.telemetry.clock import Clock, system_clock
 from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects_processor.storage.counters import Counters
+from otel_effects_processor.storage.notices import Notices, Router
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 
 
@@ -21,6 +22,7 @@ class Dependencies:
     grace: float
     forwards: bool
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
+    router: Router | None = None  # Set if the config has routes under `notify`.
     clock: Clock = system_clock
     _labelled_tools: set[tuple[str, str]] = field(default_factory=set)
 
@@ -28,5 +30,7 @@ class Dependencies:
     def unit_of_work(self) -> Iterator[UnitOfWork]:
         with self.store.write(durable=True) as session:
             counters = Counters(session, self._labelled_tools)
-            yield UnitOfWork(session, counters, self.clock())
+            notices = Notices(session, self.router)
+            yield UnitOfWork(session, counters, notices, self.clock())
+            notices.write()
             counters.write()

@@ -1,5 +1,6 @@
 """How a processor is set up."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -36,8 +37,16 @@ class Options:
     forward: str | None = None
     config: Path | None = None
     trace_url: str | None = None
+    page_url: str | None = None  # With no final slash.
     grace: float = DEFAULT_GRACE
     tls: tuple[Path, Path] | None = None  # The certificate chain, and its key.
+
+
+def checked_page_url(url: str) -> str:
+    url = checked_url("--page-url", url, "http", "https")
+    if len(url) > 256 or re.search(r"""[\s?#@<>|"']""", url):
+        raise SetupError("--page-url must be a plain address, as in https://effects.example.com")
+    return url.rstrip("/")
 
 
 def checked_url(flag: str, url: str, *schemes: str) -> str:

@@ -6,7 +6,7 @@ import signal
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
@@ -15,10 +15,12 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from otel_effects.config.loader import Config, read_config
+from otel_effects.config.notify import Route, route_for
 from otel_effects.ledger.settings import Settings
 from otel_effects.store.sqlite import SqliteStore
 from otel_effects.store.sqlite_versions import require_sqlite_for
 from otel_effects.store.url import open_store
+from otel_effects.telemetry.diagnostics import warn
 from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects_processor import memory
 from otel_effects_processor.auth import Access
@@ -29,15 +31,17 @@ from otel_effects_processor.metrics.stored import StoreCollector
 from otel_effects_processor.options import Address, Options, SetupError
 from otel_effects_processor.receiver.grpc import grpc_server
 from otel_effects_processor.receiver.receiver import Receiver
+from otel_effects_processor.storage import notices
 from otel_effects_processor.web.app import create_app
 from otel_effects_processor.web.server import HttpServer, RequestLimit
 from otel_effects_processor.workers import deadlines, patterns, retention, upgrade
 from otel_effects_processor.workers.exporter import Exporter
+from otel_effects_processor.workers.notifier import Notifier
 from otel_effects_processor.workers.otlp_client import client_for
 
 DRAIN = 20  # Seconds. Kubernetes kills after 30.
 _SWEEP_INTERVAL, _EXAMINE_INTERVAL, _PRUNE_INTERVAL = 0.5, 1.0, 60.0
-_UPGRADE_INTERVAL = 2.0
+_UPGRADE_INTERVAL, _REROUTE_INTERVAL = 2.0, 10.0
 
 
 def run(options: Options, access: Access, announce: Callable[[str], None]) -> None:
@@ -54,12 +58,14 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
             sensitivity=config.patterns,
             grace=options.grace,
             forwards=options.forward is not None,
+            router=partial(route_for, config.notify) if config.notify else None,
         )
+        notifiers = _notifiers(deps, config.notify, options.page_url)
         if isinstance(deps.store, SqliteStore):
             require_sqlite_for("the processor")
         with deps.store.write():
             pass  # Migrates, and reports a wrong URL now.
-        process_metrics = ProcessMetrics()
+        process_metrics = ProcessMetrics(options.page_url)
         process_metrics.registry.register(StoreCollector(deps))
         receiver = stack.enter_context(closing(Receiver(deps, access, process_metrics)))
         stack.enter_context(_repeating("sweeping", partial(deadlines.sweep, deps), _SWEEP_INTERVAL))
@@ -72,11 +78,35 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
             client = stack.enter_context(closing(client_for(options.forward)))
             work = Exporter(deps, client, process_metrics).forward
             stack.enter_context(_repeating("forwarding", work, _SWEEP_INTERVAL))
+        if deps.router:
+            reroute = partial(notices.reroute, deps.store, list(config.notify), deps.router)
+            stack.enter_context(_repeating("rerouting", reroute, _REROUTE_INTERVAL))
+        for (
+            name,
+            notifier,
+        ) in notifiers.items():  # A thread each, so a dead address delays no other.
+            stack.enter_context(_repeating(f"notifying {name}", notifier.notify, _SWEEP_INTERVAL))
         app = create_app(options, access, deps, receiver, process_metrics)
         store = deps.store.location
         asyncio.run(
             _listen(options, app, receiver, lambda at: announce(f"listening: {at}; store {store}"))
         )
+
+
+def _notifiers(
+    deps: Dependencies, routes: Mapping[str, Route], page_url: str | None
+) -> dict[str, Notifier]:
+    if not routes:
+        return {}
+    if page_url is None:
+        raise SetupError("notify: messages link to the operator page, so pass --page-url")
+    notifiers = {name: Notifier(deps, name, route, page_url) for name, route in routes.items()}
+    if not any(route.is_default for route in routes.values()):
+        warn(
+            "notify: operations that match no route will reach nobody; "
+            "add a last route that names no service and no tool"
+        )
+    return notifiers
 
 
 @contextmanager

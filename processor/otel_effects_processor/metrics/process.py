@@ -12,7 +12,7 @@ _REQUEST_RESULTS = [
 
 
 class ProcessMetrics:
-    def __init__(self) -> None:
+    def __init__(self, page_url: str | None = None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -42,6 +42,12 @@ class ProcessMetrics:
             buckets=(0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15),
             registry=self.registry,
         )
+        # The alert rules read this label, so that one flag sets the address in all their links.
+        page = Gauge(
+            _PREFIX + "page_info", "The value of --page-url.", ["url"], registry=self.registry
+        )
+        if page_url:
+            page.labels(page_url).set(1)
 
     def _counter(self, name: str, description: str, **labels: list[str]) -> Counter:
         counter = Counter(_PREFIX + name, description, list(labels), registry=self.registry)

@@ -11,7 +11,7 @@ from otel_effects.store.errors import StoreError
 from otel_effects.store.sql import Session, earliest
 from otel_effects.telemetry import metrics
 from otel_effects_processor.dependencies import Dependencies
-from otel_effects_processor.storage import counters, operations, outbox, unexamined
+from otel_effects_processor.storage import counters, notices, operations, outbox, unexamined
 from otel_effects_processor.storage.counters import BUCKET, BUCKETS, MILLISECONDS
 
 # Tells these series from the SDK span processor's, so that a dashboard need not count both.
@@ -64,6 +64,7 @@ class StoreCollector(Collector):
         first_due = earliest(due_at, changed_at and changed_at + self._deps.grace, now) or now
         yield _gauge("outbox_spans", "Verdict spans that wait to be forwarded.", waiting)
         yield _gauge("lag_seconds", "How overdue the oldest deadline is.", now - first_due)
+        yield _undelivered(session)
 
 
 def _family(instrument: metrics.Instrument, kind: str) -> Metric:
@@ -73,6 +74,17 @@ def _family(instrument: metrics.Instrument, kind: str) -> Metric:
 
 def _gauge(name: str, description: str, value: float) -> Metric:
     return GaugeMetricFamily(f"effect_processor_{name}", description, float(value))
+
+
+def _undelivered(session: Session) -> Metric:
+    family = GaugeMetricFamily(
+        "effect_processor_undelivered_notices",
+        "Operations that need a person, and wait for a route whose last message failed.",
+        labels=["route"],
+    )
+    for route, waiting in notices.undelivered(session):
+        family.add_metric([route], waiting)
+    return family
 
 
 def _time_to_verdict(totals: _Totals) -> Metric:

@@ -108,6 +108,8 @@ class OperationUpdate:
         time at which it began."""
         status = status_of(assessment)
         if status != observed.status:
+            due_at = self.now + self._deps.grace
+            self._work.notices.note(observed.subject, observed.status, status, due_at)
             observed.status, observed.status_since = status, self.now
         change = change_since(observed.announced, assessment, concluded=observed.concluded)
         if change is None:

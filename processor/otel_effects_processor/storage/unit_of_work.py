@@ -1,13 +1,15 @@
-"""One synced transaction, with the changes to the metrics that are committed in it."""
+"""One synced transaction, with the changes to the metrics and notices that are committed in it."""
 
 from dataclasses import dataclass
 
 from otel_effects.store.sql import Session
 from otel_effects_processor.storage.counters import Counters
+from otel_effects_processor.storage.notices import Notices
 
 
 @dataclass(frozen=True, slots=True)
 class UnitOfWork:
     session: Session
     counters: Counters
+    notices: Notices
     now: float  # When the transaction began.

@@ -106,7 +106,9 @@ class _HttpClient:
         except OSError as error:  # `RequestException` is a subclass.
             return Answer(Outcome.RETRYABLE, type(error).__name__)
         if status in _RETRYABLE_HTTP:
-            return Answer(Outcome.RETRYABLE, cause, _seconds(response.headers.get("retry-after")))
+            return Answer(
+                Outcome.RETRYABLE, cause, seconds_to_wait(response.headers.get("retry-after"))
+            )
         return Answer(Outcome.TOO_LARGE if status == 413 else Outcome.REFUSED, cause)
 
     def close(self) -> None:
@@ -158,7 +160,7 @@ def _retry_delay(error: grpc.RpcError) -> float | None:
     return None
 
 
-def _seconds(retry_after: str | None) -> float:
+def seconds_to_wait(retry_after: str | None) -> float:
     """The header holds a count of seconds or a date."""
     with suppress(ValueError, OverflowError):
         text = (retry_after or "0").strip()
