@@ -5,7 +5,7 @@ from grafana_foundation_sdk.builders import table as tables
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import colours, settings
-from dashboards.panels import CHOSEN, Column, bars, board, graph, page_link, stat, table
+from dashboards.panels import CHOSEN, Column, bars, board, graph, page_link, queue_link, stat, table
 from dashboards.promql import (
     ATTEMPTS,
     CALLS,
@@ -77,7 +77,7 @@ def build() -> Dashboard:
             "however old, that nobody has resolved. Click for the queue.",
             CHOSEN.or_zero(CHOSEN.current(NEEDS_HUMAN)),
             above={1: colours.STATES[State.NEEDS_HUMAN]},
-            link=page_link("Open the queue", state=State.NEEDS_HUMAN),
+            link=queue_link(),
         ),
         graph(
             "Attempts against verified effects, per minute",
@@ -94,6 +94,7 @@ def build() -> Dashboard:
                 "verified effects": colours.VERDICTS[Verdict.VERIFIED_APPLIED],
                 "retries blocked": colours.QUIET,
             },
+            link=queue_link(),
         ),
         table(
             "What needs a person now",
@@ -108,6 +109,7 @@ def build() -> Dashboard:
             "Repeated calls that the guard refused in this time range. None reached a provider.",
             CHOSEN.or_zero(CHOSEN.count(_BLOCKED)),
             size=(8, 3),
+            link=queue_link(),
         ),
         stat(
             "Waiting for evidence now",
@@ -131,6 +133,7 @@ def build() -> Dashboard:
             "grace period, so the bars can add up to more than the operations.",
             "verdict",
             Column("Operations", f"{CHOSEN.count(VERDICTS, 'verdict')} > 0"),
+            link=page_link("Show those that have it now", "verdict"),
         ),
         bars(
             "What callers saw",
@@ -145,6 +148,7 @@ def build() -> Dashboard:
             "The guard's refusals in this time range, by the code that the agent was given.",
             "error",
             Column("Calls", f"{CHOSEN.count(REFUSALS, 'error')} > 0"),
+            link=queue_link(),
         ),
         "Not counted above",
         _undeclared_tools(),
@@ -182,6 +186,7 @@ def _answer() -> stats.Panel:
         size=(7, 4),
         words={number: (text, colour) for number, (_, text, colour) in enumerate(cases)}
         | {len(cases): ("Processor or store is down", colours.BAD)},
+        link=queue_link(),
     )
 
 

@@ -9,6 +9,7 @@ from dashboards.promql import (
     DROPPED,
     HARMFUL,
     NEEDS_HUMAN,
+    NO_NAME,
     PROBES,
     TOOL,
     WINDOW,
@@ -21,7 +22,19 @@ from otel_effects.core.verdict import Verdict
 _ALL = Scope(tools=settings.ALERT_ON)
 _BY_TOOL = "job", *TOOL
 _THE_TOOL = "{{ $labels.tool }} in {{ $labels.service }}"
-_ITS_OPERATIONS = "service={{ $labels.service | urlquery }}&tool={{ $labels.tool | urlquery }}"
+# A label that stands for the overflow, or is cut short, would match no operation.
+_ITS_OPERATIONS = "".join(
+    f'{{{{ if not (match "^({NO_NAME})$" $labels.{label}) }}}}'
+    f"&{label}={{{{ $labels.{label} | urlquery }}}}{{{{ end }}}}"
+    for label in TOOL
+)
+# The processors' `--page-url`, as last scraped.
+_PAGE_INFO = "effect_processor_page_info{job=%[1]q}"
+_LAST_PAGE_INFO = f"{_PAGE_INFO} or on () last_over_time({_PAGE_INFO}[{settings.REMEMBER_PAGE}])"
+_PAGE = (
+    f'{{{{ with printf "{_LAST_PAGE_INFO}" $labels.job | query }}}}'
+    f'{{{{ . | first | label "url" }}}}{{{{ else }}}}{settings.PAGE_URL}{{{{ end }}}}'
+)
 _LATELY = f"in the last {settings.WINDOW_MINUTES} minutes"
 
 
@@ -33,7 +46,7 @@ class Alert:
     severity: Literal["critical", "warning"]
     summary: str
     description: str
-    page_filter: str | None = None
+    page_filter: str = "state=needs_human"
     page: str = ""
 
     def rule(self) -> dict[str, object]:
@@ -41,9 +54,8 @@ class Alert:
             "summary": self.summary,
             "description": self.description,
             "runbook_url": f"{settings.RUNBOOK_URL}#{self.name.lower()}",
+            "page_url": f"{_PAGE}/{self.page}?{self.page_filter}",
         }
-        if self.page_filter:
-            annotations["page_url"] = f"{settings.PAGE_URL}/{self.page}?{self.page_filter}"
         return {
             "alert": self.name,
             "expr": self.query,
@@ -71,7 +83,7 @@ def _needs_a_person(
     name: str, severity: Literal["critical", "warning"], summary: str, *verdicts: Verdict
 ) -> Alert:
     """On the gauge: it sees a new tool's first case, and fires until the last one is resolved."""
-    verdict = f"verdict={verdicts[0]}&" if len(verdicts) == 1 else ""
+    verdict = f"&verdict={verdicts[0]}" if len(verdicts) == 1 else ""
     return Alert(
         name=name,
         query=f"{_ALL.last_known(NEEDS_HUMAN.where('verdict', *verdicts), *_BY_TOOL)} > 0",
@@ -79,7 +91,7 @@ def _needs_a_person(
         severity=severity,
         summary=summary,
         description=f"Operations of {_THE_TOOL} that need a person for this: {{{{ $value }}}}.",
-        page_filter=f"state=needs_human&{verdict}{_ITS_OPERATIONS}",
+        page_filter=f"state=needs_human{verdict}{_ITS_OPERATIONS}",
     )
 
 
@@ -119,7 +131,7 @@ def _about_agents() -> list[Alert]:
             severity="warning",
             summary="An agent keeps calling a tool, and no effect is verified.",
             description=f"{_THE_TOOL} had {{{{ $value }}}} calls {_LATELY}, and none was verified.",
-            page_filter=_ITS_OPERATIONS,
+            page_filter=f"state={_ITS_OPERATIONS}",
         ),
         Alert(
             name="EffectProbesFailing",
@@ -136,7 +148,7 @@ def _about_agents() -> list[Alert]:
                 f"{{{{ $value | humanizePercentage }}}} of the probes of {_THE_TOOL} "
                 f"failed {_LATELY}."
             ),
-            page_filter=f"state=waiting&{_ITS_OPERATIONS}",
+            page_filter=f"state=waiting{_ITS_OPERATIONS}",
         ),
     ]
 
@@ -164,7 +176,7 @@ def _about_patterns() -> list[Alert]:
                 summary=summary,
                 description=f"New findings on {_THE_TOOL} {_LATELY}: {{{{ $value }}}}.",
                 page="findings",
-                page_filter=f"finding={pattern}&{_ITS_OPERATIONS}",
+                page_filter=f"finding={pattern}{_ITS_OPERATIONS}",
             )
         )
     return alerts
@@ -224,6 +236,7 @@ def _about_processors() -> list[Alert]:
             severity="warning",
             summary="The processor is late with deadlines and verdicts.",
             description="{{ $labels.job }} is {{ $value | humanizeDuration }} behind.",
+            page_filter="state=waiting",
         ),
         Alert(
             name="EffectForwardingFailing",
@@ -243,5 +256,13 @@ def _about_processors() -> list[Alert]:
             severity="warning",
             summary="Verdict spans were dropped, so the tracing backend lacks them.",
             description=f"{{{{ $labels.job }}}} dropped verdict spans {_LATELY}.",
+        ),
+        Alert(
+            name="EffectNotificationsFailing",
+            query="max by (job, route) (effect_processor_undelivered_notices) > 0",
+            hold=settings.TREND_HOLD,
+            severity="warning",
+            summary="Operations need a person, and the webhook that would say so is failing.",
+            description="Operations that wait for the route {{ $labels.route }}: {{ $value }}.",
         ),
     ]

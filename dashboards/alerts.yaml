@@ -17,8 +17,11 @@ groups:
           description: 'Operations of {{ $labels.tool }} in {{ $labels.service }} that need a person for
             this: {{ $value }}.'
           runbook_url: docs/runbook.md#effectduplicated
-          page_url: http://127.0.0.1:14318/?state=needs_human&verdict=duplicate_effect&service={{
-            $labels.service | urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human&verdict=duplicate_effect{{ if not (match "^(_other|.{128})$" $labels.service)
+            }}&service={{ $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool)
+            }}&tool={{ $labels.tool | urlquery }}{{ end }}'
       - alert: EffectFalseSuccess
         expr: (sum by (job, service, tool) (max by (job, service, tool, class, verdict, state)
           (effect_operations{source="processor", class=~"keyed|one_shot|upsert",
@@ -34,8 +37,11 @@ groups:
           description: 'Operations of {{ $labels.tool }} in {{ $labels.service }} that need a person for
             this: {{ $value }}.'
           runbook_url: docs/runbook.md#effectfalsesuccess
-          page_url: http://127.0.0.1:14318/?state=needs_human&verdict=false_success&service={{
-            $labels.service | urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human&verdict=false_success{{ if not (match "^(_other|.{128})$" $labels.service)
+            }}&service={{ $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool)
+            }}&tool={{ $labels.tool | urlquery }}{{ end }}'
       - alert: EffectUnsafeRetry
         expr: (sum by (job, service, tool) (max by (job, service, tool, class, verdict, state)
           (effect_operations{source="processor", class=~"keyed|one_shot|upsert",
@@ -51,8 +57,11 @@ groups:
           description: 'Operations of {{ $labels.tool }} in {{ $labels.service }} that need a person for
             this: {{ $value }}.'
           runbook_url: docs/runbook.md#effectunsaferetry
-          page_url: http://127.0.0.1:14318/?state=needs_human&verdict=unsafe_retry&service={{
-            $labels.service | urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human&verdict=unsafe_retry{{ if not (match "^(_other|.{128})$" $labels.service)
+            }}&service={{ $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool)
+            }}&tool={{ $labels.tool | urlquery }}{{ end }}'
       - alert: EffectUnresolved
         expr: (sum by (job, service, tool) (max by (job, service, tool, class, verdict, state)
           (effect_operations{source="processor", class=~"keyed|one_shot|upsert",
@@ -69,8 +78,11 @@ groups:
           description: 'Operations of {{ $labels.tool }} in {{ $labels.service }} that need a person for
             this: {{ $value }}.'
           runbook_url: docs/runbook.md#effectunresolved
-          page_url: http://127.0.0.1:14318/?state=needs_human&service={{ $labels.service | urlquery
-            }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{ $labels.service
+            | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{ $labels.tool
+            | urlquery }}{{ end }}'
       - alert: EffectBusyWithoutProgress
         expr: sum by (job, service, tool) (max by (job, service, tool, class, transport)
           (last_over_time(effect_tool_calls_total{source="processor",
@@ -109,8 +121,11 @@ groups:
           description: '{{ $labels.tool }} in {{ $labels.service }} had {{ $value }} calls in the last
             15 minutes, and none was verified.'
           runbook_url: docs/runbook.md#effectbusywithoutprogress
-          page_url: http://127.0.0.1:14318/?service={{ $labels.service | urlquery }}&tool={{
-            $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state={{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{ $labels.service
+            | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{ $labels.tool
+            | urlquery }}{{ end }}'
       - alert: EffectProbesFailing
         expr: (sum by (job, service, tool, authority) (max by (job, service, tool, authority,
           result) (last_over_time(effect_probes_total{source="processor", result="failed"}[15m])) -
@@ -135,8 +150,11 @@ groups:
           description: '{{ $value | humanizePercentage }} of the probes of {{ $labels.tool }} in {{ $labels.service
             }} failed in the last 15 minutes.'
           runbook_url: docs/runbook.md#effectprobesfailing
-          page_url: http://127.0.0.1:14318/?state=waiting&service={{ $labels.service | urlquery
-            }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=waiting{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{ $labels.service
+            | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{ $labels.tool
+            | urlquery }}{{ end }}'
   - name: otel-effects-patterns
     rules:
       - alert: EffectReach
@@ -156,8 +174,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effectreach
-          page_url: http://127.0.0.1:14318/findings?finding=reach&service={{ $labels.service |
-            urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=reach{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
       - alert: EffectRetryStorm
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",
@@ -175,8 +196,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effectretrystorm
-          page_url: http://127.0.0.1:14318/findings?finding=retry_storm&service={{ $labels.service |
-            urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=retry_storm{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
       - alert: EffectEnumeration
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",
@@ -194,8 +218,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effectenumeration
-          page_url: http://127.0.0.1:14318/findings?finding=enumeration&service={{ $labels.service |
-            urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=enumeration{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
       - alert: EffectWriteWhileUnresolved
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",
@@ -213,8 +240,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effectwritewhileunresolved
-          page_url: http://127.0.0.1:14318/findings?finding=write_while_unresolved&service={{
-            $labels.service | urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=write_while_unresolved{{ if not (match "^(_other|.{128})$" $labels.service)
+            }}&service={{ $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool)
+            }}&tool={{ $labels.tool | urlquery }}{{ end }}'
       - alert: EffectHiddenRetry
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",
@@ -232,8 +262,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effecthiddenretry
-          page_url: http://127.0.0.1:14318/findings?finding=hidden_retry&service={{ $labels.service
-            | urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=hidden_retry{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
       - alert: EffectSuspectProbe
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",
@@ -251,8 +284,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effectsuspectprobe
-          page_url: http://127.0.0.1:14318/findings?finding=suspect_probe&service={{ $labels.service
-            | urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=suspect_probe{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
       - alert: EffectSharedRef
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",
@@ -270,8 +306,11 @@ groups:
           description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
             {{ $value }}.'
           runbook_url: docs/runbook.md#effectsharedref
-          page_url: http://127.0.0.1:14318/findings?finding=shared_ref&service={{ $labels.service |
-            urlquery }}&tool={{ $labels.tool | urlquery }}
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=shared_ref{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
   - name: otel-effects-processor
     rules:
       - alert: EffectProcessorDown
@@ -283,6 +322,9 @@ groups:
           summary: No processor answers, so new harm goes unseen.
           description: Prometheus can scrape no replica of {{ $labels.job }}.
           runbook_url: docs/runbook.md#effectprocessordown
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'
       - alert: EffectStoreDown
         expr: max by (job) (effect_processor_store_up) == 0
         for: 2m
@@ -292,6 +334,9 @@ groups:
           summary: The processor cannot read its store, so new harm goes unseen.
           description: No replica of {{ $labels.job }} can read the store.
           runbook_url: docs/runbook.md#effectstoredown
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'
       - alert: EffectProcessorRejecting
         expr: sum by (job, result) (rate(effect_processor_requests_total{result!="ok"}[5m])) / on
           (job) group_left () sum by (job) (rate(effect_processor_requests_total[5m])) > 0.05
@@ -303,6 +348,9 @@ groups:
           description: '{{ $value | humanizePercentage }} of the requests to {{ $labels.job }} end as
             {{ $labels.result }}.'
           runbook_url: docs/runbook.md#effectprocessorrejecting
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'
       - alert: EffectEvidenceDropped
         expr: sum by (job, cause) (max by (job, cause, attribute)
           (last_over_time(effect_evidence_dropped_total{source="processor"}[15m])) - min by (job,
@@ -317,6 +365,9 @@ groups:
           summary: Spans were dropped, so some verdicts lack evidence.
           description: 'Spans dropped as {{ $labels.cause }} in the last 15 minutes: {{ $value }}.'
           runbook_url: docs/runbook.md#effectevidencedropped
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'
       - alert: EffectProcessorBehind
         expr: max by (job) (effect_processor_lag_seconds) > 60
         for: 10m
@@ -326,6 +377,9 @@ groups:
           summary: The processor is late with deadlines and verdicts.
           description: '{{ $labels.job }} is {{ $value | humanizeDuration }} behind.'
           runbook_url: docs/runbook.md#effectprocessorbehind
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=waiting'
       - alert: EffectForwardingFailing
         expr: sum by (job) (rate(effect_processor_forwarded_spans_total{result="failed"}[5m])) > 0
           unless sum by (job) (rate(effect_processor_forwarded_spans_total{result="sent"}[5m])) > 0
@@ -336,6 +390,9 @@ groups:
           summary: Verdict spans do not reach the tracing backend.
           description: '{{ $labels.job }} tries to forward verdict spans, and none is accepted.'
           runbook_url: docs/runbook.md#effectforwardingfailing
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'
       - alert: EffectVerdictSpansDropped
         expr: sum by (job) (rate(effect_processor_dropped_verdict_spans_total[15m])) > 0
         for: 2m
@@ -345,3 +402,18 @@ groups:
           summary: Verdict spans were dropped, so the tracing backend lacks them.
           description: '{{ $labels.job }} dropped verdict spans in the last 15 minutes.'
           runbook_url: docs/runbook.md#effectverdictspansdropped
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'
+      - alert: EffectNotificationsFailing
+        expr: max by (job, route) (effect_processor_undelivered_notices) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Operations need a person, and the webhook that would say so is failing.
+          description: 'Operations that wait for the route {{ $labels.route }}: {{ $value }}.'
+          runbook_url: docs/runbook.md#effectnotificationsfailing
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/?state=needs_human'

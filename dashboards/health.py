@@ -3,8 +3,9 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import colours, settings
-from dashboards.panels import CHOSEN, Column, board, graph, stat, table
+from dashboards.panels import CHOSEN, Column, board, graph, page_link, queue_link, stat, table
 from dashboards.promql import DROPPED
+from otel_effects.core.advice import State
 
 _THIRD = 8, 7
 
@@ -30,6 +31,7 @@ def _of_processors(query: str) -> str:
 
 def build() -> Dashboard:
     refused = _own("requests_total", 'result!="ok"')
+    undelivered = _own("undelivered_notices")
     durations = _rate("ingest_duration_seconds_bucket", "le")
     cpu = f"rate({CHOSEN.own('process_cpu_seconds_total')}[$__rate_interval])"
     return board(
@@ -60,6 +62,7 @@ def build() -> Dashboard:
             f"max({_own('lag_seconds')})",
             unit="s",
             above={settings.LAG_SECONDS: colours.BAD},
+            link=page_link("Show what is waiting", state=State.WAITING),
         ),
         stat(
             "Requests turned down",
@@ -76,6 +79,7 @@ def build() -> Dashboard:
             "Evidence that could not be used in this time range. Verdicts may lack it.",
             CHOSEN.or_zero(CHOSEN.count(DROPPED)),
             above={1: colours.WARNING},
+            link=queue_link(),
         ),
         stat(
             "Verdict spans to forward",
@@ -133,6 +137,14 @@ def build() -> Dashboard:
             Column("Spans", f"{CHOSEN.count(DROPPED, *DROPPED.labels)} > 0"),
             size=_THIRD,
         ),
+        graph(
+            "Operations whose notification has failed",
+            "They need a person, and their route's webhook has not taken its last message.",
+            {"operations": CHOSEN.or_zero(f"sum(max by (job, route) ({undelivered}))")},
+            size=(24, 5),
+            palette={"operations": colours.BAD},
+            link=queue_link(),
+        ).axis_soft_max(1),
         "Replicas",
         graph(
             "Requests in flight",

@@ -14,13 +14,15 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from dashboards import colours, settings
-from dashboards.promql import CALLS, Scope
+from dashboards.promql import CALLS, NO_NAME, TOOL, Scope
+from otel_effects.core.advice import State
 
 # What the dashboard's variables select.
 CHOSEN = Scope(('job=~"$job"', 'instance=~"$instance"'), ('service=~"$service"', 'tool=~"$tool"'))
 
 _TAG = "otel-effects"
 _SOURCE = style.DataSourceRef(type_val="prometheus", uid="${datasource}")
+_SEPARATOR = "separator"
 _Panel = TypeVar("_Panel", stats.Panel, timeseries.Panel, tables.Panel)
 Size = tuple[int, int]  # Width out of 24, and height.
 
@@ -50,7 +52,8 @@ def board(
             .include_vars(True)
             .keep_time(True)
         )
-        .link(page_link("Operator page").icon("external link"))
+        .link(queue_link().icon("external link"))
+        .link(page_link("Findings", path="findings").icon("external link"))
     )
     for part in parts:
         if isinstance(part, str):
@@ -60,6 +63,8 @@ def board(
     result = built.build()
     for number, panel in enumerate(result.panels or (), start=1):
         panel.id_val = number
+    for link in result.links or ():
+        _show_in_place(link)
     return result
 
 
@@ -105,11 +110,36 @@ def page_link(
     title: str, *from_row: str, path: str = "", **filters: str
 ) -> dashboard.DashboardLink:
     """To the operator page. `from_row` names filters whose values are in the table's row."""
-    pairs = [f"{name}={value}" for name, value in filters.items()]
-    pairs += [f"{name}=${{__data.fields.{name}:percentencode}}" for name in from_row]
-    url = "${page:raw}/" + path + ("?" + "&".join(pairs) if pairs else "")
+    own = {name: f"${{__data.fields.{name}:percentencode}}" for name in from_row}
+    names = "&".join(f"{label}={own.pop(label)}" for label in TOOL if label in own)
+    query = "&".join(f"{name}={value}" for name, value in (filters | own).items())
+    if names:
+        query += f"${{__data.fields.{_SEPARATOR}:raw}}{names}"
+    url = "${page:raw}/" + path + (f"?{query}" if query else "")
     link = dashboard.DashboardLink(title).type(model.DashboardLinkType.LINK)
+    _show_in_place(link.build())
     return link.url(url).target_blank(True)
+
+
+def queue_link() -> dashboard.DashboardLink:
+    return page_link("Open the queue", state=State.NEEDS_HUMAN)
+
+
+def _show_in_place(link: model.DashboardLink) -> None:
+    """The SDK puts every link into Grafana's dropdown of controls, and has no option for that."""
+    link.placement = None  # type: ignore[assignment]
+
+
+def _with_separator(query: str) -> str:
+    """Add the label that a row's link has before its service and tool.
+
+    It is `&`, but `#` where those labels are not whole names and would match no operation. That
+    keeps them out of the request, since a link in Grafana can have no condition.
+    """
+    query = f'label_replace({query}, "{_SEPARATOR}", "&", "", "")'
+    for label in TOOL:
+        query = f'label_replace({query}, "{_SEPARATOR}", "#", "{label}", "{NO_NAME}")'
+    return query
 
 
 def _begin(panel: _Panel, title: str, description: str, size: Size, unit: str) -> _Panel:
@@ -186,8 +216,9 @@ def graph(
     unit: str = "short",
     palette: Mapping[str, str] | None = None,
     stacked: bool = False,
+    link: dashboard.DashboardLink | None = None,
 ) -> timeseries.Panel:
-    """`lines` gives a query for each legend."""
+    """`lines` gives a query for each legend. `link` goes beside the title."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
     stacking = style.StackingMode.NORMAL if stacked else style.StackingMode.NONE
     panel = (
@@ -202,6 +233,8 @@ def graph(
     )
     for position, (name, query) in enumerate(lines.items()):
         panel.with_target(_query(position, query, name).range())
+    if link:
+        panel.links([link])
     for name, colour in (palette or {}).items():
         panel.override_by_name(name, [_set("color", _fixed(colour).build())])
     return panel
@@ -225,7 +258,8 @@ def table(
     sort_by: str | None = None,
     link: dashboard.DashboardLink | None = None,
 ) -> tables.Panel:
-    """A row for each set of `labels`, which the queries group by. `link` goes on the tool."""
+    """A row for each set of `labels`, which the queries group by. `link` goes on the first
+    label of a table that has no tool, and else on the tool."""
     # Grafana numbers the value fields only if there are several queries.
     values = [f"Value #{letter}" for letter in ascii_uppercase[: len(columns)]]
     values = values if len(columns) > 1 else ["Value"]
@@ -249,7 +283,8 @@ def table(
     coloured = _set("custom.cellOptions", {"type": "color-text"})
     dash = model.ValueMap({"0": model.ValueMappingResult("-", colours.QUIET)})
     for position, column in enumerate(columns):
-        panel.with_target(_query(position, column.query).instant().format(PromQueryFormat.TABLE))
+        query = _with_separator(column.query) if link and "tool" in labels else column.query
+        panel.with_target(_query(position, query).instant().format(PromQueryFormat.TABLE))
         properties = [
             _set("unit", column.unit),
             _set("decimals", column.decimals),
@@ -267,17 +302,27 @@ def table(
     if "service" in labels:
         panel.override_by_name("Service", [_set("custom.width", 150)])
     if link:
-        panel.override_by_name("Tool", [_set("links", [link.build()])])
+        linked = "Tool" if "tool" in labels else names[labels[0]]
+        panel.override_by_name(linked, [_set("links", [link.build()])])
+    if link and "tool" in labels:
+        # Grafana 12.2 replaced the first of these options with the second.
+        hidden = [_set("custom.hidden", True), _set("custom.hideFrom.viz", True)]
+        panel.override_by_name(_SEPARATOR, hidden)
     return panel
 
 
 def bars(
-    title: str, description: str, label: str, column: Column, size: Size = (8, 8)
+    title: str,
+    description: str,
+    label: str,
+    column: Column,
+    size: Size = (8, 8),
+    link: dashboard.DashboardLink | None = None,
 ) -> tables.Panel:
     """A bar for each value of `label`. A table, since a bar gauge hides a lone bar's name."""
     gauge = _set(
         "custom.cellOptions", {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"}
     )
-    return table(title, description, [label], column, size=size).override_by_name(
+    return table(title, description, [label], column, size=size, link=link).override_by_name(
         column.title, [gauge, _set("min", 0), _set("color", _fixed(colours.ACTIVITY).build())]
     )

@@ -12,8 +12,11 @@ from dashboards import settings
 from otel_effects.core.advice import State
 from otel_effects.core.evidence import WRITES, Transport
 from otel_effects.core.verdict import Verdict
+from otel_effects.telemetry.metrics import OVERFLOW
 
 TOOL = "service", "tool"
+# Matches a label that is not a whole name: the overflow, or a name cut at 128 characters.
+NO_NAME = f"{OVERFLOW}|.{{128}}"
 WINDOW = f"{settings.WINDOW_MINUTES}m"
 
 

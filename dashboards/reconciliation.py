@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import colours, settings
-from dashboards.panels import CHOSEN, Column, bars, board, graph, page_link, stat, table
+from dashboards.panels import CHOSEN, Column, bars, board, graph, page_link, queue_link, stat, table
 from dashboards.promql import (
     MAY_HAVE_APPLIED,
     NEEDS_HUMAN,
@@ -50,14 +50,14 @@ def build() -> Dashboard:
             "Operations that will stay open until someone resolves them. Click for the queue.",
             CHOSEN.or_zero(CHOSEN.current(NEEDS_HUMAN)),
             above={1: colours.STATES[State.NEEDS_HUMAN]},
-            link=page_link("Open the queue", state=State.NEEDS_HUMAN),
+            link=queue_link(),
         ),
         stat(
             "Oldest needing a person",
             "Time since the first attempt of the oldest operation that needs a person.",
             CHOSEN.or_zero(CHOSEN.highest(OLDEST_OPEN.where("state", State.NEEDS_HUMAN))),
             unit="s",
-            link=page_link("Open the queue", state=State.NEEDS_HUMAN),
+            link=queue_link(),
         ),
         stat(
             "Time to verdict, p95",
@@ -75,6 +75,7 @@ def build() -> Dashboard:
             unit="percentunit",
             above={settings.FAILED_PROBE_SHARE: colours.BAD},
             missing="No probes",
+            link=page_link("Show what waits for a probe", state=State.WAITING),
         ),
         graph(
             "Open operations, by verdict",
@@ -82,6 +83,7 @@ def build() -> Dashboard:
             {"{{verdict}}": CHOSEN.current(_OPEN, "verdict")},
             size=(12, 9),
             palette=colours.VERDICTS,
+            link=queue_link(),
             stacked=True,
         ),
         table(
@@ -104,6 +106,7 @@ def build() -> Dashboard:
             size=(8, 7),
             unit="s",
             palette=colours.STATES,
+            link=queue_link(),
         ),
         graph(
             "Time to verdict",
@@ -129,6 +132,7 @@ def build() -> Dashboard:
             "Webhook reports count as probes that found something.",
             {"{{result}}": CHOSEN.per_minute(PROBES, "result")},
             palette=colours.PROBE_RESULTS,
+            link=page_link("Show what waits for a probe", state=State.WAITING),
             stacked=True,
         ),
         table(

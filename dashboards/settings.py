@@ -5,7 +5,7 @@ PROCESSOR_JOB = 'job="otel-effects"'
 # Further matchers for the alerts about agents, such as 'service!~"staging-.*"'.
 ALERT_ON: tuple[str, ...] = ()
 
-# As the person on call reaches them.
+# As the person on call reaches them. In alerts, the processor's `--page-url` replaces the first.
 PAGE_URL = "http://127.0.0.1:14318"
 RUNBOOK_URL = "docs/runbook.md"
 
@@ -16,6 +16,8 @@ OUTAGE_HOLD = "2m"
 TREND_HOLD = "10m"
 # How long an alert about an operation keeps firing while the store cannot be read.
 REMEMBER = "1h"
+# How long links keep the `--page-url` of a processor that cannot be scraped.
+REMEMBER_PAGE = "1d"
 
 WINDOW_MINUTES = 15
 BUSY_CALLS = 10

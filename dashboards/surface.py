@@ -43,6 +43,7 @@ _AT_THE_BOUNDARY = Series("effect_refusals_total", (*TOOL, "class", "error")).wh
     Refusal.SCOPE_DENIED,
     Refusal.VERB_RETIRED,
 )
+_ALL_FINDINGS = page_link("Show the findings", path="findings")
 _ITS_FINDINGS = page_link("Show this tool's findings", *TOOL, path="findings")
 
 
@@ -60,6 +61,7 @@ def build() -> Dashboard:
             {"{{pattern}}": CHOSEN.per_minute(DECLARED_FINDINGS, "pattern")},
             size=(10, 9),
             palette=colours.PATTERNS,
+            link=_ALL_FINDINGS,
             stacked=True,
         ),
         "Stopped at the boundary",
@@ -70,6 +72,7 @@ def build() -> Dashboard:
             "error",
             Column("Calls", f"{CHOSEN.count(_AT_THE_BOUNDARY, 'error')} > 0"),
             size=(7, 8),
+            link=_ALL_FINDINGS,
         ),
         _stopped_by_tool(),
         graph(
@@ -79,6 +82,7 @@ def build() -> Dashboard:
             {"{{error}}": CHOSEN.per_minute(_AT_THE_BOUNDARY, "error")},
             size=(7, 8),
             stacked=True,
+            link=_ALL_FINDINGS,
         ),
         "Not counted above",
         table(

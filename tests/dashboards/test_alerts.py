@@ -100,7 +100,7 @@ TROUBLES = {
         # Prometheus 3 leaves a window's first instant out, so nothing happens in minute 26.
         calls("no_response", "0+2x25 50+2x24 98x69") | verified("7x120"),
         "charge in shop had 28 calls in the last 15 minutes, and none was verified.",
-        page_filter="",
+        page_filter="state=&",
     ),
     "EffectProbesFailing": Trouble(
         probes("failed", STEADY)
@@ -143,6 +143,11 @@ TROUBLES = {
         "otel-effects dropped verdict spans in the last 15 minutes.",
         JOB,
     ),
+    "EffectNotificationsFailing": Trouble(
+        own("undelivered_notices", "_x10 3x39 stale", route="payments"),
+        "Operations that wait for the route payments: 3.",
+        JOB | {"route": "payments"},
+    ),
 }
 
 
@@ -151,14 +156,17 @@ TROUBLES = {
 def test_an_alert_fires_once_says_why_and_ends(tmp_path, name, crowded):
     trouble, rule = TROUBLES[name], RULES[name]
     series = replica() | trouble.series
+    page = "https://effects.example" if crowded else "http://127.0.0.1:14318"
     if crowded:
+        series |= own("page_info", "1x9 stale", url=page)  # It is remembered through an outage.
         shared = {key: values for key, values in series.items() if "source=" in key}
         series |= copied(series, instance=("a", "b"))
         series |= copied(shared, instance=("a", "agent"), source=("processor", "sdk"))
     annotations = rule["annotations"] | {"description": trouble.description}
+    query = "state=waiting" if name == "EffectProcessorBehind" else "state=needs_human"
     if trouble.page_filter is not None:
         query = f"{trouble.page_filter}service=shop&tool=charge"
-        annotations["page_url"] = f"http://127.0.0.1:14318/{trouble.page}?{query}"
+    annotations["page_url"] = f"{page}/{trouble.page}?{query}"
     expected = {"exp_labels": trouble.labels | rule["labels"], "exp_annotations": annotations}
     check_rules(
         tmp_path,

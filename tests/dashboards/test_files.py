@@ -10,7 +10,17 @@ from ruamel.yaml import YAML
 from dashboards import colours, output
 from otel_effects.core.verdict import Verdict
 from tests.support.launcher import ROOT
-from tests.support.prometheus import DASHBOARDS, RULE_FILE, expand, panels, promtool
+from tests.support.prometheus import (
+    DASHBOARDS,
+    RULE_FILE,
+    check_rules,
+    expand,
+    operations,
+    panels,
+    promtool,
+    query_of,
+    selector,
+)
 
 each_dashboard = pytest.mark.parametrize("name", DASHBOARDS)
 UNITS = {"bytes", "locale", "none", "percentunit", "reqps", "s", "short"}
@@ -155,6 +165,31 @@ def test_the_dashboards_link_to_each_other():
         (link,) = (link for link in dashboard["links"] if link["type"] == "dashboards")
         assert (link["includeVars"], link["keepTime"]) == (True, True)
         assert all(set(link["tags"]) <= set(other["tags"]) for other in DASHBOARDS.values())
+
+
+def test_no_link_is_hidden_in_a_dropdown():
+    for dashboard in DASHBOARDS.values():
+        assert not any(link["asDropdown"] or "placement" in link for link in dashboard["links"])
+
+
+@each_dashboard
+def test_every_panel_about_open_operations_or_findings_links_to_the_page(name):
+    for panel in panels(DASHBOARDS[name]):
+        if re.search(
+            "needs_human|effect_findings|effect_refusals|undelivered", str(panel["targets"])
+        ):
+            own = panel.get("links") or panel["fieldConfig"]["defaults"].get("links")
+            assert own or overrides(panel, "links"), panel["title"]
+
+
+def test_a_row_of_the_overflow_keeps_its_labels_out_of_the_pages_filters(tmp_path):
+    series, rows = {}, {}
+    for tool, separator in {"charge": "&", "_other": "#", "t" * 128: "#"}.items():
+        series |= operations("duplicate_effect", "needs_human", "1x9", tool=tool)
+        labels = {"service": "shop", "tool": tool, "verdict": "duplicate_effect"}
+        rows[selector("", **labels, separator=separator)] = 1
+    query = query_of("activity", "What needs a person now")
+    check_rules(tmp_path, series, answers=[(5, query, rows)], rules=False)
 
 
 def test_every_alert_leads_to_its_entry_in_the_runbook():

@@ -221,6 +221,7 @@ def test_a_row_links_to_just_its_operations(live):
         url = link["url"].replace("${page:raw}", live.processors[-1].url)
         for label, value in labels.items():
             url = url.replace(f"${{__data.fields.{label}:percentencode}}", quote(value))
+        url = url.replace("${__data.fields.separator:raw}", labels["separator"])
         page = live.processors[-1].client.get(url).raise_for_status().text
         assert len(set(re.findall(r'href="[^"]*operations/(\w+)', page))) == count
 

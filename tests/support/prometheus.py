@@ -109,19 +109,24 @@ def check_rules(folder, series, *, answers=(), alerts=(), rules=True):
 
 
 class Prometheus:
-    def __init__(self, folder, scrape_configs):
+    def __init__(self, folder, scrape_configs, *, rules=RULE_FILE, alertmanager=None):
         self._program = program("prometheus")
         self._folder = folder
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "2s"},
-            "rule_files": [str(RULE_FILE)],
+            "rule_files": [str(rules)],
             "scrape_configs": scrape_configs,
         }
+        if alertmanager:
+            config["alerting"] = {
+                "alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]
+            }
         (folder / "prometheus.yml").write_text(json.dumps(config))
 
     def __enter__(self):
         address = f"127.0.0.1:{free_port()}"
         flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=prometheus-data"]
+        flags.append("--rules.alert.resend-delay=1s")  # Alertmanager is discovered some seconds in.
         with (self._folder / "prometheus.log").open("w") as log:
             self._process = subprocess.Popen(
                 [self._program, *flags, f"--web.listen-address={address}"],
