@@ -34,12 +34,17 @@ def run_health(writes: Collection[Write], expects: Iterable[str] = ()) -> Health
     """`expects` names the tools that must have a write among `writes`."""
     if set(expects) - {write.subject.tool for write in writes}:
         return "unhealthy"
+    return worst(health_of_each(writes).values())
+
+
+def health_of_each(writes: Collection[Write]) -> dict[str, Health]:
+    """What each of one run's writes adds to its health, by operation id."""
     verified: defaultdict[str, list[Attempt]] = defaultdict(list)
     for subject, assessment in writes:
         if assessment.verdict is Verdict.VERIFIED_APPLIED:
             verified[subject.tool] += assessment.history.attempts[-1:]
     ids = {write.subject.id for write in writes}
-    return worst(_health(write, verified[write.subject.tool], ids) for write in writes)
+    return {w.subject.id: _health(w, verified[w.subject.tool], ids) for w in writes}
 
 
 def worst(healths: Iterable[Health]) -> Health:

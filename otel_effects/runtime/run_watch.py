@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from otel_effects.contracts.registry import declared_tools
 from otel_effects.core.advice import Assessment, State, assess
-from otel_effects.core.evidence import Relation, Subject, ToolClass
+from otel_effects.core.evidence import Subject
 from otel_effects.core.health import Write, is_waiting
+from otel_effects.ledger.run_writes import assessed, with_successors
 from otel_effects.runtime.engine import Engine
 from otel_effects.store.errors import StoreError, UnreadableRecord
 from otel_effects.store.record import Record
@@ -73,9 +75,11 @@ class RunWatch:
             if any(map(is_waiting, self._assessed([self._peek(transaction, self._watched[-1])]))):
                 return True
             self._watched.pop()
-        return self._watch(
-            self._assessed(transaction.in_run(self._run, self._note_damage, only_waiting=True))
+        service = self._engine.service
+        waiting = transaction.writes_in_run(
+            self._run, service, self._note_damage, only_waiting=True
         )
+        return self._watch(self._assessed(waiting))
 
     def _watch(self, writes: list[Write]) -> bool:
         self._watched = [write.subject.id for write in writes if is_waiting(write)]
@@ -104,15 +108,10 @@ class RunWatch:
                 engine.wake()
 
     def _all_writes(self, transaction: Transaction) -> list[Write]:
-        """With the operations that supersede them, which another run may have begun."""
-        writes = self._assessed(transaction.in_run(self._run, self._note_damage))
-        known = {write.subject.id for write in writes}
-        for write in writes:  # The list grows, so that a chain is followed to its end.
-            link = write.assessment.history.link(Relation.SUPERSEDED_BY)
-            if link and link.operation_id not in known:
-                known.add(link.operation_id)
-                writes += self._assessed([self._peek(transaction, link.operation_id)])
-        return writes
+        service = self._engine.service
+        records = transaction.writes_in_run(self._run, service, self._note_damage)
+        look_up = partial(self._peek, transaction)
+        return with_successors(records, look_up, service, self._engine.clock())
 
     def _peek(self, transaction: Transaction, operation_id: str) -> Record | None:
         try:
@@ -126,13 +125,7 @@ class RunWatch:
         warn(str(error))
 
     def _assessed(self, records: Iterable[Record | None]) -> list[Write]:
-        service, now = self._engine.service, self._engine.clock()
-        return [
-            Write(record.subject, assess(record.evidence, now))
-            for record in filter(None, records)
-            if record.subject.service == service
-            and record.subject.tool_class is not ToolClass.UNKNOWN
-        ]
+        return assessed(records, self._engine.service, self._engine.clock())
 
 
 def _waits_for_lag(subject: Subject, so_far: Assessment) -> bool:

@@ -203,6 +203,35 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             failures INTEGER NOT NULL,
             send_at DOUBLE PRECISION NOT NULL
         )""",
+        # The index by which people find operations. Only a processor writes it. A kind is what
+        # the filters can tell apart, and its `id` is a digest of the other columns but `total`.
+        """CREATE TABLE effect_kinds (
+            id BIGINT PRIMARY KEY,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            class TEXT NOT NULL,
+            verdict TEXT NOT NULL,
+            reason TEXT NOT NULL,
+            state TEXT NOT NULL,
+            error TEXT NOT NULL,
+            total BIGINT NOT NULL
+        )""",
+        "ALTER TABLE effect_observations ADD COLUMN kind BIGINT",
+        """CREATE TABLE effect_kind_members (
+            kind BIGINT NOT NULL,
+            started_at DOUBLE PRECISION NOT NULL,
+            operation_id TEXT NOT NULL,
+            PRIMARY KEY (kind, started_at, operation_id)
+        )""",
+        # `term` is a digest of a kept value, a ref, a run id or a trace id.
+        """CREATE TABLE effect_terms (
+            term BIGINT NOT NULL,
+            operation_id TEXT NOT NULL,
+            PRIMARY KEY (term, operation_id)
+        )""",
+        # One row, until a processor has indexed the operations of format 1 in the order of ids.
+        "CREATE TABLE effect_backfill (after_id TEXT NOT NULL)",
+        "INSERT INTO effect_backfill SELECT '' FROM effect_observations LIMIT 1",
         # A probe's record, for each service, tool and tenant.
         "CREATE TABLE effect_probes (id TEXT PRIMARY KEY, record TEXT NOT NULL)",
         # The operation to which a probe first gave each ref. `id` is a digest of probe and ref.

@@ -69,23 +69,27 @@ class Transaction(Session):
     def delete(self, operation_id: str) -> None:
         self.execute("DELETE FROM effect_operations WHERE id = ?", (operation_id,))
 
-    def in_run(
+    def writes_in_run(
         self,
         run: RunKey,
+        service: str,
         on_damage: Callable[[UnreadableRecord], None],
         *,
         only_waiting: bool = False,
     ) -> list[Record]:
-        """A damaged row is left out, and its error goes to `on_damage`."""
+        """The declared writes. A damaged row is left out, and its error goes to `on_damage`."""
         this_run = "WHERE run_id = ? AND tenant_id = ?"
         members = (
-            f"SELECT id FROM effect_operations {this_run} "
+            f"SELECT id AS member FROM effect_operations {this_run} "
             f"UNION SELECT operation_id FROM effect_runs {this_run}"
         )
+        query = (
+            f"SELECT id, record, writer_id FROM ({members}) AS members "
+            "CROSS JOIN effect_operations WHERE id = member AND service = ? AND class <> 'unknown'"
+        )
         state = " AND state = 'waiting'" if only_waiting else ""
-        query = f"SELECT id, record, writer_id FROM effect_operations WHERE id IN ({members})"
         records = []
-        for row in self.rows(query + state, *(run.id, run.tenant or "") * 2):
+        for row in self.rows(query + state, *(run.id, run.tenant or "") * 2, service):
             try:
                 records.append(_record(*row))
             except UnreadableRecord as error:

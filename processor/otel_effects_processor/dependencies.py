@@ -10,6 +10,7 @@ from otel_effects.store.base import Store
 from otel_effects.telemetry.clock import Clock, system_clock
 from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects_processor.storage.counters import Counters
+from otel_effects_processor.storage.indexing import IndexChanges
 from otel_effects_processor.storage.notices import Notices, Router
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 
@@ -31,6 +32,8 @@ class Dependencies:
         with self.store.write(durable=True) as session:
             counters = Counters(session, self._labelled_tools)
             notices = Notices(session, self.router)
-            yield UnitOfWork(session, counters, notices, self.clock())
+            index = IndexChanges(session)
+            yield UnitOfWork(session, counters, notices, index, self.clock())
             notices.write()
             counters.write()
+            index.write_totals()

@@ -8,6 +8,7 @@ from otel_effects.core.aggregate import Aggregate, change_since, status_of
 from otel_effects.core.evidence import Gap, Subject
 from otel_effects.core.verdict import time_to_verdict
 from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.filters import kind_of
 from otel_effects.store.observed import Observed
 from otel_effects.store.record import prune_time
 from otel_effects.store.sql import decode, earliest, encode
@@ -16,6 +17,7 @@ from otel_effects.telemetry.attributes import UNKNOWN_SERVICE
 from otel_effects.telemetry.diagnostics import warn
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.storage import operations, outbox
+from otel_effects_processor.storage.indexing import Member
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 from otel_effects_processor.storage.urgency import place_in_queue
 
@@ -38,8 +40,8 @@ class OperationUpdate:
         self._work = work
         rows = operations.lock_and_load(work.session, operation_ids)
         self.now = deps.clock()  # Read after the wait for the locks, so that it never goes back.
-        self._old_series = {operation_id: series for operation_id, series, _ in rows}
-        self.operations = {name: self._decode(name, text) for name, _, text in rows}
+        self._stored = {row.id: row for row in rows}
+        self.operations = {row.id: self._decode(row.id, row.record) for row in rows}
         for operation_id in operation_ids:
             if operation_id not in self.operations:
                 self.operations[operation_id] = _blank(operation_id)
@@ -63,10 +65,15 @@ class OperationUpdate:
                 rows.append(row)
             else:
                 deleted.append(operation_id)
-            old_series = self._old_series.get(operation_id)
-            self._work.counters.move_operation(old_series, row.series if row else None)
+                self._work.index.remove_terms(observed)
+            old = self._stored.get(operation_id)
+            self._work.counters.move_operation(
+                old.series if old else None, row.series if row else None
+            )
+            self._work.index.move(_member(old), _member(row))
         operations.save(self._work.session, rows)
         operations.delete(self._work.session, deleted)
+        self._work.index.write_operations()
 
     def _decode(self, operation_id: str, text: str) -> Observed:
         try:
@@ -97,10 +104,14 @@ class OperationUpdate:
         urgency, place = place_in_queue(assessment)
         listed = not isinstance(evidence[0], Gap) or not all(isinstance(r, Gap) for r in evidence)
         series = self._work.counters.operation_series(subject, verdict, state) if listed else None
+        kind = self._work.index.key_of(kind_of(subject, assessment)) if listed else None
+        if changed_at is None:
+            # The end of the grace period saves the row again, so ingest leaves the terms to that.
+            self._work.index.add_terms(observed)
         return operations.Row(
             subject.id, subject.service, subject.tool, str(subject.tool_class), subject.run_id,
             verdict, state, urgency if listed else None, place, series, evidence[0].start,
-            changed_at, earliest(assessment.changes_at, prune_at), encode(observed),
+            changed_at, earliest(assessment.changes_at, prune_at), kind, encode(observed),
         )  # fmt: skip
 
     def _announce(self, observed: Observed, assessment: Assessment) -> float | None:
@@ -128,6 +139,10 @@ class OperationUpdate:
             outbox.put(self._work.session, observed.subject, assessment, self.now)
         observed.announced = status
         return None
+
+
+def _member(row: operations.Row | operations.Stored | None) -> Member | None:
+    return None if row is None or row.kind is None else Member(row.kind, row.started_at, row.id)
 
 
 def _blank(operation_id: str) -> Observed:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from otel_effects.core.identity import derived_id
 from otel_effects.core.patterns.findings import Finding
+from otel_effects.store import index
 from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.sql import Session, decode, encode, upsert
 from otel_effects.telemetry.diagnostics import warn
@@ -74,27 +75,47 @@ def save(session: Session, stored: StoredFinding, expires_at: float) -> bool:
 
 
 def search(
-    session: Session, equal: Mapping[str, object], *, after: Position | None, limit: int
+    session: Session,
+    equal: Mapping[str, str | None],
+    *,
+    trace_id: str | None = None,
+    after: Position | None,
+    backwards: bool = False,
+    limit: int,
 ) -> list[tuple[Position, Finding | None]]:
     """The most recently seen first. A damaged row has its position and no finding.
 
-    `equal` gives the values of columns. A value of None matches any.
+    `equal` gives the values of columns, in any letter case. A value of None matches any.
     """
     conditions, parameters = ["withdrawn = 0"], list[object]()
     for column, value in equal.items():
-        if value is not None:
-            conditions.append(f"{column} = ?")
-            parameters.append(str(value))
+        if value is None:
+            continue
+        if column == "run_id":  # Each run's page asks this, so it goes by the index.
+            conditions.append("run_id IN (?, ?, ?)")
+            parameters += value, value.strip(), index.run_as_spelled(session, value)
+        else:
+            conditions.append(f"({column} = ? OR LOWER({column}) IN (LOWER(?), ?))")
+            parameters += value, value.strip(), value.strip().lower()
+    if trace_id:
+        conditions.append("record LIKE ?")
+        parameters.append(f'%"trace":"{trace_id}"%')
     if after:
-        conditions.append("(last_at, id) < (?, ?)")
+        conditions.append(f"(last_at, id) {'>' if backwards else '<'} (?, ?)")
         parameters += after
+    way = "ASC" if backwards else "DESC"
     rows = session.rows(
         f"SELECT last_at, id, record FROM {_TABLE} WHERE {' AND '.join(conditions)} "
-        "ORDER BY last_at DESC, id DESC LIMIT ?",
+        f"ORDER BY last_at {way}, id {way} LIMIT ?",
         *parameters,
         limit,
     )
     return [((last_at, name), _read(name, text)) for last_at, name, text in rows]
+
+
+def by_id(session: Session, finding_id: str) -> Finding | None:
+    rows = session.rows(f"SELECT record FROM {_TABLE} WHERE id = ? AND withdrawn = 0", finding_id)
+    return _read(finding_id, rows[0][0]) if rows else None
 
 
 def expire(session: Session, now: float, limit: int) -> int:

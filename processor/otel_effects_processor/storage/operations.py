@@ -1,24 +1,19 @@
 """`effect_observations`: the processor's row for each operation."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from otel_effects.core.advice import State
-from otel_effects.store import combined
 from otel_effects.store.sql import PAGE, Session
 from otel_effects.telemetry import metrics
 from otel_effects_processor.storage import batching
-from otel_effects_processor.storage.urgency import LEAST_URGENT_OPEN, URGENCIES
+from otel_effects_processor.storage.urgency import LEAST_URGENT_OPEN
 
 TABLE = "effect_observations"
 
 _COLUMNS = (
     "id", "service", "tool", "class", "run_id", "verdict", "state", "urgency", "place",
-    "series", "started_at", "changed_at", "due_at", "record",
+    "series", "started_at", "changed_at", "due_at", "kind", "record",
 )  # fmt: skip
-
-# An operation's place in a listing: its urgency, a time, and its id.
-Position = tuple[int, float, str]
 
 
 class Row(NamedTuple):
@@ -35,16 +30,22 @@ class Row(NamedTuple):
     started_at: float
     changed_at: float | None  # Set while a new status waits to be announced.
     due_at: float | None  # When the operation must be judged again without new evidence.
+    kind: int | None  # The key of its `Kind`. None if it is not listed, or not yet indexed.
     record: str
 
 
-def lock_and_load(
-    session: Session, operation_ids: Collection[str]
-) -> list[tuple[str, str | None, str]]:
-    """The id, series and record of each operation that is stored."""
+class Stored(NamedTuple):
+    id: str
+    series: str | None
+    kind: int | None
+    started_at: float
+    record: str
+
+
+def lock_and_load(session: Session, operation_ids: Collection[str]) -> list[Stored]:
     session.lock("observed", operation_ids)
-    sql = f"SELECT id, series, record FROM {TABLE} WHERE id IN ({{}})"
-    return batching.for_each(session, sql, operation_ids)
+    sql = f"SELECT {', '.join(Stored._fields)} FROM {TABLE} WHERE id IN ({{}})"
+    return list(map(Stored._make, batching.for_each(session, sql, operation_ids)))
 
 
 def save(session: Session, rows: Sequence[Row]) -> None:
@@ -72,37 +73,3 @@ def oldest_open(session: Session) -> list[tuple[str, float]]:
     oldest = f"FROM {TABLE} WHERE urgency <= {LEAST_URGENT_OPEN} AND series = labels"
     sql = f"SELECT labels, (SELECT MIN(place) {oldest}) FROM effect_totals WHERE metric = ?"
     return [row for row in session.rows(sql, metrics.OPERATIONS.name) if row[1] is not None]
-
-
-def search(
-    session: Session,
-    equal: Mapping[str, object],
-    *,
-    state: State | None,
-    run_id: str | None,
-    urgent_first: bool,
-    after: Position | None,
-    limit: int,
-) -> list[Position]:
-    """`equal` gives the values of columns. A value of None matches any."""
-    conditions, parameters = ["urgency IS NOT NULL"], list[object]()
-    if state:
-        conditions.append("urgency BETWEEN ? AND ?")
-        parameters += URGENCIES[state][0], URGENCIES[state][-1]
-    if run_id is not None:
-        conditions.append(combined.IN_RUN)
-        parameters += [run_id] * 3
-    for column, value in equal.items():
-        if value is not None:
-            conditions.append(f"{column} = ?")
-            parameters.append(str(value))
-    key = "urgency, place, id" if urgent_first else "0, started_at, id"
-    if after:
-        conditions.append(f"({key}) > (?, ?, ?)" if urgent_first else "(started_at, id) < (?, ?)")
-        parameters += after if urgent_first else after[1:]
-    return session.rows(
-        f"SELECT {key} FROM {TABLE} WHERE {' AND '.join(conditions)} "
-        f"ORDER BY {key if urgent_first else 'started_at DESC, id DESC'} LIMIT ?",
-        *parameters,
-        limit,
-    )

@@ -6,6 +6,7 @@ So the processor sees an attempt even if its process died before it could send a
 from collections.abc import Mapping
 
 from otel_effects.core.evidence import is_pending
+from otel_effects.store import index
 from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.observed import Observed
 from otel_effects.store.record import Record
@@ -14,6 +15,7 @@ from otel_effects.telemetry.diagnostics import warn
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.pipeline import verdicts
 from otel_effects_processor.storage import ledger
+from otel_effects_processor.storage.indexing import ledger_values
 
 
 def sync(deps: Dependencies) -> bool:
@@ -28,6 +30,7 @@ def sync(deps: Dependencies) -> bool:
 def copy_changes(deps: Dependencies, operation_ids: list[str]) -> None:
     with deps.unit_of_work() as work, verdicts.updating(deps, work, operation_ids) as update:
         changes = ledger.changes(work.session, operation_ids)
+        runs = index.other_runs(work.session, [change.id for change in changes])
         for change in changes:
             try:
                 record = decode(Record, change.id, change.record)
@@ -38,6 +41,7 @@ def copy_changes(deps: Dependencies, operation_ids: list[str]) -> None:
             if record.subject.tool or not observed.from_spans:
                 observed.subject = record.subject
             observed.recorded, observed.updated_at = record.evidence, update.now
+            work.index.add_terms(observed, ledger_values(record, runs.get(change.id, ())))
     # A separate, short transaction locks the ledger's rows, so no tool call waits for judging.
     with deps.store.write() as transaction:
         ledger.mark_copied(transaction, changes)
