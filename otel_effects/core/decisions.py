@@ -4,23 +4,25 @@ These rules mirror the table in docs/on-call.md.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from otel_effects.core.admission import MAX_DISPATCHES
-from otel_effects.core.advice import Assessment
+from otel_effects.core.advice import Assessment, State
 from otel_effects.core.evidence import (
     A_LATER_UPSERT,
     MAX_REFS,
     Act,
     ActKind,
     Decision,
+    Relation,
     Resolution,
     ResolutionKind,
 )
 from otel_effects.core.history import History
 from otel_effects.core.identity import derived_id
+from otel_effects.core.verdict import Reason
 
 # Makes the decision's record, once it is given an id, times, a name and a note.
 Unsigned = Callable[..., Decision]
@@ -83,7 +85,7 @@ def decide(choice: Choice, known: Assessment, own: Assessment | None, now: float
 
 
 def objection_to(
-    kind: ActKind, known: Assessment, own: Assessment | None, now: float
+    kind: ResolutionKind | ActKind, known: Assessment, own: Assessment | None, now: float
 ) -> str | None:
     """Why no act of this kind can be made now, whichever request or refs are chosen."""
     try:
@@ -99,11 +101,7 @@ def warning_for(choice: Choice, known: Assessment) -> str | None:
     """What a person should read before the act is recorded, if the evidence speaks against it."""
     history = known.history
     if choice.kind is ActKind.UNDO:
-        if not any(attempt.terms.compensates for attempt in history.dispatched):
-            return "the tool had no `compensate` when it was called; nothing is undone until it has"
-        undone = {ref for link in history.undo_links for ref in link.refs}
-        if len(history.done_refs) > 1 and undone.union(choice.refs) >= set(history.done_refs):
-            return "this undoes every effect, and leaves none of them in place"
+        return "; and ".join(_warnings_for_undo(choice.refs, history)) or None
     # A standing `not_applied` hides what it has set aside, and this ruling would replace it.
     hidden = {decision.id for decision in _revocable(history)}
     bare = History(record for record in history.evidence if record.id not in hidden)
@@ -115,6 +113,21 @@ def warning_for(choice: Choice, known: Assessment) -> str | None:
     return None
 
 
+def check_earlier_undo(operation_id: str, earlier: Assessment) -> None:
+    """Raises `NotAllowed` if asking again for this undo would neither send it nor complete it.
+
+    A ref has one undo operation for good, so that the ref cannot be undone twice.
+    """
+    lead = f"operation {operation_id} is the undo of that effect, and"
+    if earlier.ruling is ResolutionKind.CLOSED:
+        raise NotAllowed(f"{lead} is closed; withdraw that ruling first")
+    is_stuck = earlier.state is State.NEEDS_HUMAN or earlier.reason is Reason.EFFECT_FAILED
+    if is_stuck and not earlier.history.open_approval:
+        raise NotAllowed(
+            f"{lead} is not through; resolve that operation first, as not_applied to send it again"
+        )
+
+
 def undoable_refs(history: History) -> list[str]:
     """The effects that a person can pick. `history` must be the ledger's own."""
     return history.done_refs[:MAX_REFS]
@@ -124,6 +137,14 @@ def requests_in(history: History) -> list[str]:
     """The hashes of the requests that the agent has made or tried to make, the latest first."""
     calls = sorted([*history.attempts, *history.refusals], key=lambda call: -call.start)
     return list(dict.fromkeys(call.request_hash for call in calls))
+
+
+def _warnings_for_undo(refs: tuple[str, ...], history: History) -> Iterator[str]:
+    if not any(attempt.terms.compensates for attempt in history.dispatched):
+        yield "the tool had no `compensate` when it was called; nothing is undone until it has"
+    undone = {ref for link in history.undo_links for ref in link.refs}
+    if len(history.done_refs) > 1 and undone.union(refs) >= set(history.done_refs):
+        yield "this undoes every effect, and leaves none of them in place"
 
 
 def _ruling(kind: ResolutionKind, known: History, own: History, now: float) -> Unsigned:
@@ -196,6 +217,8 @@ def _probe_again(_: Choice, own: Assessment) -> Unsigned:
 
 def _allow_again(_: Choice, own: Assessment) -> Unsigned:
     _check_is_latest(own.history)
+    if any(link.relation is Relation.UNDOES for link in own.history.undo_links):
+        raise NotAllowed("this is an undo, which is made once; resolve it, or approve a retry")
     if own.history.open_allowance:
         raise NotAllowed("the next call is allowed already")
     if own.history.open_approval:

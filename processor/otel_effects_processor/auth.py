@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import os
+import re
 from dataclasses import dataclass, field
 
 from otel_effects_processor.options import SetupError
@@ -19,12 +20,15 @@ class Access:
     send_tokens: tuple[str, ...] = field(repr=False)
     operator_token: str | None = field(repr=False)
     open_reads: bool
+    user_header: str | None = None  # A sign-in proxy sets it to the operator's name.
 
     @classmethod
-    def from_environment(cls, *, open_reads: bool) -> "Access":
+    def from_environment(cls, *, open_reads: bool, user_header: str | None = None) -> "Access":
+        if user_header is not None:
+            _check_user_header(user_header := user_header.strip())
         operator = _token(OPERATOR_TOKEN)
         senders = tuple((_token(SEND_TOKEN) or "").replace(",", " ").split())
-        access = cls(senders, operator, open_reads or operator is None)
+        access = cls(senders, operator, open_reads or operator is None, user_header)
         if operator in senders:
             raise SetupError(
                 f"{SEND_TOKEN} must differ from {OPERATOR_TOKEN}; "
@@ -56,6 +60,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def _check_user_header(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise SetupError("--user-header must be the name of a header, as in X-Forwarded-User")
+    if name.lower() in ("authorization", "proxy-authorization", "cookie"):
+        raise SetupError(f"--user-header cannot be {name}, whose secret would be shown as a name")
 
 
 def _token(variable: str) -> str | None:

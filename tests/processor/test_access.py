@@ -70,6 +70,8 @@ NO_STORE = "--store", "sqlite:////no/such/folder/store.db"
         ("--forward collector:4317", {}, "--forward must be a URL"),
         ("--grace soon", {}, "--grace: 'soon' is not a duration"),
         ("--tls-cert cert.pem", {}, "go together"),
+        ("--user-header X-User:", {}, "must be the name of a header"),
+        ("--user-header Authorization", {}, "secret would be shown"),
         ("--config missing.yaml", {}, "missing.yaml: No such file"),
     ],
 )

@@ -8,7 +8,8 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from otel_effects.store.errors import StoreError, UnreadableRecord
@@ -20,9 +21,15 @@ from otel_effects_processor.options import Options
 from otel_effects_processor.receiver import http
 from otel_effects_processor.receiver.receiver import Receiver
 from otel_effects_processor.storage import status
+from otel_effects_processor.web import ui
+from otel_effects_processor.web.acts import Acts
 from otel_effects_processor.web.api import Api
 from otel_effects_processor.web.queries import BadCursor, OperationQueries
-from otel_effects_processor.web.ui.views import Pages
+from otel_effects_processor.web.ui.lists import ListPages
+from otel_effects_processor.web.ui.many import ManyPages
+from otel_effects_processor.web.ui.operation import OperationPages
+from otel_effects_processor.web.ui.sign_in import SignInPages
+from otel_effects_processor.web.ui.site import Site
 
 _FOR_MACHINES = ("/v1/traces", "/metrics", "/healthz", "/readyz")
 
@@ -35,7 +42,7 @@ def create_app(
     process_metrics: ProcessMetrics,
 ) -> ASGIApp:
     queries = OperationQueries(deps)
-    pages = Pages(queries, access, options.trace_url)
+    acts, site = Acts(deps), Site(queries, access, options.trace_url)
 
     def metrics(request: Request) -> Response:
         encode, media_type = choose_encoder(request.headers.get("accept", ""))
@@ -53,7 +60,7 @@ def create_app(
     def failed(request: Request, error: Exception) -> Response:
         problem = _as_http(error)
         if not request.url.path.startswith(("/api/", "/v1/", *_FOR_MACHINES)):
-            return pages.problem(request, problem)
+            return site.problem(request, problem)
         code = HTTPStatus(problem.status_code).name.lower()
         body = {"error": code, "message": problem.detail}
         return JSONResponse(body, problem.status_code, problem.headers)
@@ -64,8 +71,12 @@ def create_app(
             Route("/metrics", metrics),
             Route("/healthz", healthz),
             Route("/readyz", readyz),
-            *Api(queries, access).routes,
-            *pages.routes,
+            *Api(queries, acts, access).routes,
+            *ListPages(site).routes,
+            *OperationPages(site, acts).routes,
+            *ManyPages(site, acts).routes,
+            *SignInPages(site).routes,
+            Mount("/static", StaticFiles(packages=[(ui.__name__, "static")])),
         ],
         exception_handlers=dict.fromkeys((HTTPException, StoreError, BadCursor), failed),
     )

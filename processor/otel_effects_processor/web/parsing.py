@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from otel_effects_processor.receiver.http import read_body
 
-_MAX_BODY = 64 * 1024
+MAX_BODY = 64 * 1024
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -35,7 +35,22 @@ def parse(model: type[_Model], given: Mapping[str, str] | bytes) -> _Model:
         raise HTTPException(400, f"{field}: {problem['msg']}") from None
 
 
-async def small_body(request: Request) -> bytes:
-    if (body := await read_body(request, _MAX_BODY)) is None:
-        raise HTTPException(413, f"the body is over the limit of {_MAX_BODY} bytes")
+async def small_body(request: Request, limit: int = MAX_BODY) -> bytes:
+    if (body := await read_body(request, limit)) is None:
+        raise HTTPException(413, f"the body is over the limit of {limit} bytes")
     return body
+
+
+def name_from_proxy(request: Request, header: str) -> str | None:
+    """None unless there is one such header. A proxy that appends leaves the client's in place."""
+    values = request.headers.getlist(header)
+    if len(values) != 1:
+        return None
+    try:
+        return values[0].encode("latin-1").decode().strip() or None
+    except UnicodeDecodeError:
+        return values[0].strip()
+
+
+def no_name_in(header: str) -> str:
+    return f"the request has no single {header} header; send it through the sign-in proxy"

@@ -1,14 +1,15 @@
 """Templates, and the small pieces of wording that they call on."""
 
 import shlex
-from collections.abc import Mapping
-from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from otel_effects.core.evidence import SpanId
 from otel_effects.core.explain import next_in_words, reason_in_words, timestamp
+from otel_effects.ledger.acts import MAX_BY, MAX_NOTE
+from otel_effects_processor.web.ui import links, wording
+from otel_effects_processor.web.ui.forms import escaped
 
 # Were some text ever to escape its quoting, it could still run no script and load nothing.
 _HEADERS = {
@@ -33,14 +34,24 @@ class Renderer:
         )
         self._templates.filters |= {
             "duration": duration,
+            "escaped": escaped,
+            "number": "{:,}".format,
+            "why": wording.why,
             "moment": lambda seconds: timestamp(seconds)[:19].replace("T", " "),
             "next_in_words": next_in_words,
             "reason_in_words": reason_in_words,
-            "segment": segment,
             "shell": shlex.quote,
             "trace_url": self._link_to,
         }
-        self._templates.globals["queue_url"] = queue_url
+        self._templates.globals |= {
+            "url": links.url,
+            "operation_url": links.operation_url,
+            "run_url": links.run_url,
+            "acts": wording.ACTS,
+            "remedies": wording.REMEDIES,
+            "max_by": MAX_BY,
+            "max_note": MAX_NOTE,
+        }
 
     def __call__(self, name: str, status: int = 200, **values: object) -> HTMLResponse:
         page = self._templates.get_template(f"{name}.html").render(values)
@@ -49,15 +60,6 @@ class Renderer:
     def _link_to(self, ids: SpanId) -> str | None:
         url = self._trace_url
         return url and url.replace("{trace_id}", ids.trace).replace("{span_id}", ids.span)
-
-
-def segment(name: str) -> str:
-    return quote(name, safe="")
-
-
-def queue_url(filters: Mapping[str, object], **changes: object) -> str:
-    query = urlencode({name: value for name, value in {**filters, **changes}.items() if value})
-    return f"/?{query}" if query else "/"
 
 
 def duration(seconds: float) -> str:
