@@ -1,7 +1,7 @@
 """The same work on a store of 1,000,000 operations and on one of 100,000.
 
 A thousand real operations are made, and their rows are copied under new ids. Each is in both the
-ledger and the processor's account, and one in a hundred needs a person. It takes 3 GB of disk.
+ledger and the processor's account, and one in a hundred needs a person. It takes 4 GB of disk.
 """
 
 import itertools
@@ -17,11 +17,13 @@ from benchmarks.bench.timing import Row, as_time, interleave, per_call
 from otel_effects import Probe, effect, run
 from otel_effects.ledger.settings import Settings
 from otel_effects.runtime.engine import Engine, using
+from otel_effects.store import terms
 from otel_effects.store.url import open_store
 from otel_effects_processor.workers import deadlines
 from tests.support.processor import Processor
 
 SMALL, LARGE, SEED = 100_000, 1_000_000, 1000
+RUN = "the-nightly-job-of-100-operations"
 _numbers = itertools.count()
 
 
@@ -31,9 +33,13 @@ def _find(op):
 
 
 @effect(
-    "one_shot", identity="all", keep=["order"], deadline=0, probe=Probe(_find, authority="partial")
+    "one_shot",
+    identity="all",
+    keep=["order", "currency"],
+    deadline=0,
+    probe=Probe(_find, authority="partial"),
 )
-def seeded(order): ...
+def seeded(order, currency="EUR"): ...
 
 
 @effect("one_shot", identity="all")
@@ -47,7 +53,7 @@ def engine_at(path):
 def fill(path, operations):
     with closing(engine_at(path)) as engine, using(engine):
         for order in range(SEED):
-            with run(secrets.token_hex(16)):
+            with run(RUN if order < 100 else secrets.token_hex(16)):
                 seeded(order)
         engine.reconciler.drain()
     deps = ingest.deps_at(path, grace=0)
@@ -62,22 +68,32 @@ def fill(path, operations):
         db.execute(
             "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
             "INSERT INTO ids SELECT id, lower(hex(randomblob(16))), lower(hex(randomblob(16))), "
-            "i * 10 FROM n, effect_operations",
+            "i * 10 FROM n, effect_operations ORDER BY 2",
             [copies],
         )
         changed = {
             "id": "new",
             "run_id": "run",
             "started_at": "started_at - shift",
+            "place": "place + CASE WHEN place < 0 THEN shift ELSE -shift END",
+            "operation_id": "new",
+            # Only the currency is a term of more than one copy.
+            "term": f"CASE term WHEN {terms.term('EUR')} THEN term ELSE random() END",
             "record": "replace(replace(record, old, new), run_id, run)",
         }
-        for table in ("effect_operations", "effect_observations"):
+        db.execute("CREATE TEMP TABLE seed_terms AS SELECT * FROM effect_terms")
+        db.execute("CREATE TEMP TABLE seed_members AS SELECT * FROM effect_kind_members")
+        for table, source in (
+            ("effect_operations", "effect_operations ON id"),
+            ("effect_observations", "effect_observations ON id"),
+            ("effect_terms", "seed_terms ON operation_id"),
+            ("effect_kind_members", "seed_members ON operation_id"),
+        ):
             columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
             values = ", ".join(changed.get(column, column) for column in columns)
-            db.execute(
-                f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {table} ON id = old"
-            )
-        db.execute("UPDATE effect_totals SET total = total * ?", [copies + 1])
+            db.execute(f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {source} = old")
+        for table in ("effect_totals", "effect_kinds"):
+            db.execute(f"UPDATE {table} SET total = total * ?", [copies + 1])
         assert db.execute("SELECT COUNT(*) FROM effect_observations").fetchone() == (operations,)
 
 
@@ -89,6 +105,39 @@ def peak_megabytes(processor):
 def guarded_calls(engine):
     with using(engine):
         return per_call(lambda: charge(next(_numbers)), 100)()
+
+
+def searches(client):
+    """The first page of each, which is checked to have the right rows."""
+    (found,) = client.get("/api/v1/operations?q=a777").json()["operations"]
+    wanted = {
+        "A search for a ref": ({"q": "A777"}, 1),
+        "A search for a kept number": ({"q": "777"}, 1),
+        "A search for an id's start": ({"q": found["operation_id"][:12]}, 1),
+        "A search that finds nothing": ({"q": "nothing"}, 0),
+        "A search that finds everything": ({"q": "eur"}, 50),
+        "A filter by state": ({"state": "needs_human"}, 50),
+        "A filter by service, tool and verdict, newest first": (
+            {
+                "service": "bench",
+                "tool": "Seeded",
+                "verdict": "duplicate_effect",
+                "order": "newest",
+            },
+            50,
+        ),
+        "A filter that allows nothing": ({"tool": "seeded", "verdict": "false_success"}, 0),
+        "A filter by run": ({"run_id": RUN}, 50),
+        "A search that finds everything, among the open": (
+            {"q": "eur", "state": "needs_human"},
+            50,
+        ),
+    }
+    for name, (query, rows) in wanted.items():
+        query = {"order": "urgent", "limit": 50} | query
+        get = partial(client.get, "/api/v1/operations", params=query)
+        assert len(get().json()["operations"]) == rows, name
+        yield name, per_call(lambda get=get: get().raise_for_status(), 3)
 
 
 def measure(folder):
@@ -106,6 +155,7 @@ def measure(folder):
             work[size] = {
                 "A `/metrics` scrape": get("/metrics"),
                 "The queue page": get("/"),
+                **dict(searches(processor.client)),
                 "An enforced call": partial(guarded_calls, engine),
                 "Ingest, for each span": traffic.per_span(
                     partial(traffic.post, processor), traffic.evidence, requests=1

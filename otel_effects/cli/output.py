@@ -1,8 +1,11 @@
 """Output for all commands: results go to stdout, remarks to stderr, and user text is escaped."""
 
+import csv
+import io
 import json
 import sys
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from typing import Annotated
 
 import typer
@@ -57,6 +60,16 @@ def warn(message: str) -> None:
 
 def print_json(value: Mapping[str, object]) -> None:
     sys.stdout.write(json.dumps(value) + "\n")
+
+
+def print_csv(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    """In UTF-8 whatever the locale, with the byte order mark by which Excel recognises that."""
+    rows = iter(rows)
+    first = list(islice(rows, 1))  # If the source cannot be opened, nothing is printed.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    sys.stdout.write("\N{BYTE ORDER MARK}")
+    csv.writer(sys.stdout, quoting=csv.QUOTE_ALL).writerows(chain([columns], first, rows))
 
 
 def print_line(text: str = "", style: str = "") -> None:

@@ -45,6 +45,11 @@ def idempotency_key(operation_id: str, first_attempt: int) -> str:
     return derived_id(operation_id, first_attempt)
 
 
+def tenant_digest(tenant: str, secret: bytes | None = None) -> str:
+    """Tells tenants apart in spans, without naming them."""
+    return _digest(["tenant", tenant], secret)[:12]
+
+
 def random_id() -> str:
     return secrets.token_hex(ID_LENGTH // 2)
 

@@ -4,7 +4,7 @@ Never save these records: that would put untrusted evidence from spans into the 
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,6 +29,24 @@ IN_RUN = (
 OnDamage = Callable[[str, UnreadableRecord], None] | None
 
 
+class Sources(NamedTuple):
+    """One operation's row in the ledger and in the processor's table. At least one exists."""
+
+    record: Record | None
+    observed: Observed | None
+
+    @property
+    def id(self) -> str:
+        either = self.record or self.observed
+        assert either is not None
+        return either.subject.id
+
+    @property
+    def in_ledger(self) -> bool:
+        """Whether the ledger holds a call of the operation."""
+        return any(isinstance(r, Attempt) for r in self.record.evidence) if self.record else False
+
+
 def as_one(record: Record | None, observed: Observed | None) -> Record:
     if observed is None:
         assert record is not None
@@ -50,15 +68,22 @@ def by_ids(
     session: Session, operation_ids: list[str], on_damage: OnDamage = None
 ) -> dict[str, tuple[Record, bool]]:
     """The operations that exist, each with whether its agent keeps its ledger in this store."""
+    found = sources_by_ids(session, operation_ids, on_damage)
+    return {name: (as_one(*sources), sources.in_ledger) for name, sources in found.items()}
+
+
+def sources_by_ids(
+    session: Session, operation_ids: list[str], on_damage: OnDamage = None
+) -> dict[str, Sources]:
     if not operation_ids:
         return {}
     rows = _rows(session, f"id IN ({marks(operation_ids)})", operation_ids)
-    return dict(_decode_rows(rows, on_damage))
+    return _decode_rows(rows, on_damage)
 
 
 def starting_with(session: Session, prefix: str, limit: int) -> list[Record]:
     rows = _rows(session, "id BETWEEN ? AND ?", [prefix, prefix + "z"], f"LIMIT {limit}")
-    return [_decode_row(row)[0] for row in rows if row[1].startswith(prefix)]
+    return [as_one(*_decode_row(row)) for row in rows if row[1].startswith(prefix)]
 
 
 def in_run(
@@ -67,16 +92,22 @@ def in_run(
     """A run's operations, across all tenants, newest first."""
     tail = f"{_NEWEST} LIMIT {limit}" if limit else _NEWEST
     rows = _rows(session, IN_RUN, [run_id] * 3, tail)
-    return [record for _, (record, _) in _decode_rows(rows, on_damage)]
+    return [as_one(*sources) for sources in _decode_rows(rows, on_damage).values()]
 
 
 def records(store: Store, on_damage: OnDamage = None) -> Iterator[Record]:
-    """Every operation, newest first, a page at a time."""
+    """Every operation, newest first."""
+    for page in pages_of_sources(store, on_damage):
+        yield from (as_one(*sources) for sources in page)
+
+
+def pages_of_sources(store: Store, on_damage: OnDamage = None) -> Iterator[list[Sources]]:
+    """Every operation, newest first. Each page is read in a transaction of its own."""
     condition, position = "1 = 1", list[Any]()
     while True:
         with store.read() as session:
             page = _rows(session, condition, position, f"{_NEWEST} LIMIT {_PAGE}")
-        yield from (record for _, (record, _) in _decode_rows(page, on_damage))
+        yield list(_decode_rows(page, on_damage).values())
         if len(page) < _PAGE:
             return
         condition, position = "(started_at, id) < (?, ?)", list(page[-1][:2])
@@ -95,22 +126,22 @@ def _rows(session: Session, condition: str, parameters: list[Any], tail: str = "
     )
 
 
-def _decode_rows(rows: list[Any], on_damage: OnDamage) -> Iterator[tuple[str, tuple[Record, bool]]]:
+def _decode_rows(rows: list[Any], on_damage: OnDamage) -> dict[str, Sources]:
+    found = {}
     for row in rows:
         try:
-            yield row[1], _decode_row(row)
+            found[row[1]] = _decode_row(row)
         except UnreadableRecord as error:
             if on_damage is None:
                 raise
             on_damage(row[1], error)
+    return found
 
 
-def _decode_row(row: Any) -> tuple[Record, bool]:
-    """The merged operation, and whether the ledger holds a call of it."""
+def _decode_row(row: Any) -> Sources:
     _, operation_id, recorded, seen = row
     record = None if recorded is None else decode(Record, operation_id, recorded)
     observed = None if seen is None else decode(Observed, operation_id, seen, _OBSERVATIONS)
     if observed and not (observed.recorded or observed.from_spans):
         raise damaged(operation_id, _OBSERVATIONS)  # The processor stores no such row.
-    in_ledger = record is not None and any(isinstance(r, Attempt) for r in record.evidence)
-    return as_one(record, observed), in_ledger
+    return Sources(record, observed)

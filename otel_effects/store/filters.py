@@ -58,9 +58,6 @@ class Filter:
         """The fields of a `Kind` that are asked for."""
         return {name: value for name in Kind._fields if (value := getattr(self, name)) is not None}
 
-    def allows(self, kind: Kind) -> bool:
-        return all(is_like(typed, getattr(kind, name)) for name, typed in self.names.items())
-
 
 def is_like(typed: str, name: str) -> bool:
     return typed == name or typed.strip().casefold() == name.strip().casefold()

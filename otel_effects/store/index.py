@@ -8,7 +8,7 @@ from typing import Any
 from otel_effects.store.filters import Filter, Kind, is_like, spellings
 from otel_effects.store.migrations import is_current, stored_version
 from otel_effects.store.sql import Session, marks, pages
-from otel_effects.store.terms import id_prefixes, term
+from otel_effects.store.terms import id_prefixes, run_term, term
 
 _RUN_CANDIDATES = 200
 
@@ -52,21 +52,40 @@ def other_runs(session: Session, operation_ids: Collection[str]) -> dict[str, li
     return found
 
 
+def run_members(session: Session, run_id: str) -> tuple[str, list[Any]]:
+    """A query for the ids of a run's operations, as `hit`, across all services and tenants."""
+    sql = (
+        "SELECT operation_id AS hit FROM effect_runs WHERE run_id = ? "
+        "UNION SELECT id FROM effect_operations WHERE run_id = ? "
+        "UNION SELECT id FROM effect_observations WHERE run_id = ?"
+    )
+    if not is_current(stored_version(session)):
+        return sql, [run_id] * 3
+    by_spans = "SELECT operation_id FROM effect_terms WHERE term = ?"
+    return f"{sql} UNION {by_spans}", [run_id, run_id, run_id, run_term(run_id)]
+
+
 def run_as_spelled(session: Session, typed: str) -> str:
     """The stored run id that `typed` stands for, or else `typed`."""
     tables = "effect_operations", "effect_observations", "effect_runs"
     exists = " OR ".join(f"EXISTS (SELECT 1 FROM {table} WHERE run_id = ?)" for table in tables)
+    has_terms = is_current(stored_version(session))
+    in_spans = "SELECT 1 FROM effect_terms WHERE term = ? LIMIT 1"
     for form in dict.fromkeys((typed, typed.strip(), typed.strip().lower())):
         if session.rows(f"SELECT 1 WHERE {exists}", form, form, form):
             return form
-    if not is_current(stored_version(session)):
-        return typed
-    hits = f"SELECT operation_id FROM effect_terms WHERE term = ? LIMIT {_RUN_CANDIDATES}"
-    rows = session.rows(
-        f"SELECT run_id FROM effect_observations WHERE id IN ({hits}) "
-        f"UNION SELECT run_id FROM effect_runs WHERE operation_id IN ({hits})",
-        *[term(typed)] * 2,
-    )
+        if has_terms and session.rows(in_spans, run_term(form)):
+            return form
+    if has_terms and session.rows("SELECT 1 FROM effect_kinds LIMIT 1"):
+        hits = f"SELECT operation_id FROM effect_terms WHERE term = ? LIMIT {_RUN_CANDIDATES}"
+        rows = session.rows(
+            f"SELECT run_id FROM effect_observations WHERE id IN ({hits}) "
+            f"UNION SELECT run_id FROM effect_runs WHERE operation_id IN ({hits})",
+            *[term(typed)] * 2,
+        )
+    else:  # No processor has indexed the store, so every run id is read.
+        like = (f"SELECT run_id FROM {table} WHERE LOWER(run_id) = LOWER(?)" for table in tables)
+        rows = session.rows(" UNION ".join(like), *[typed.strip()] * 3)
     return min((run_id for (run_id,) in rows if run_id and is_like(typed, run_id)), default=typed)
 
 

@@ -25,6 +25,9 @@ from otel_effects.core.evidence import (
 )
 from otel_effects.core.history import History
 from otel_effects.store.sql import Session, decode, encode
+from otel_effects.store.terms import refs_and_traces
+
+MAX_CLOCK_SKEW = 300.0  # How far ahead of us a span may be dated, and keep its date.
 
 
 class Observed(Struct, kw_only=True, omit_defaults=True):
@@ -39,6 +42,14 @@ class Observed(Struct, kw_only=True, omit_defaults=True):
     concluded: bool = False  # The time-to-verdict metric has been recorded.
     # The ids of the reported decisions that a person had before them when they acted here.
     seen_by_operator: list[str] = field(default_factory=list)
+    terms: list[int] = field(default_factory=list)  # Its rows in `effect_terms`.
+    # The runs that its calls' spans name, each with its tenant's digest, or "" if it has none.
+    runs: list[tuple[str, str]] = field(default_factory=list)
+
+    def search_values(self) -> list[str]:
+        """What the operation can be found by, apart from what only the ledger knows."""
+        run_ids = filter(None, [self.subject.run_id, *(run_id for run_id, _ in self.runs)])
+        return [*run_ids, *refs_and_traces([*self.recorded, *self.from_spans])]
 
     @property
     def evidence(self) -> list[Evidence]:
@@ -58,8 +69,9 @@ def combine(recorded: Sequence[Evidence], observed: Observed) -> list[Evidence]:
     if not recorded:
         return from_spans
     both = with_spans(recorded, from_spans)
-    if dispatched_here and _adds_to(recorded, both) and _will_need_human(recorded):
-        return both if _will_need_human(both) else _with_span_ids(recorded, from_spans)
+    has_news = dispatched_here and _adds_to(recorded, both)
+    if has_news and _keeps_from_a_person(recorded, both, since=observed.updated_at):
+        return _with_span_ids(recorded, from_spans)
     return both
 
 
@@ -73,9 +85,28 @@ def with_spans(recorded: Sequence[Evidence], from_spans: Sequence[Evidence]) -> 
     return merge(by_id.values())
 
 
+def with_every_span(recorded: Sequence[Evidence], observed: Observed) -> list[Evidence]:
+    """With all that spans say of calls and effects. Use it only to add an objection."""
+    return with_spans(recorded, [r for r in observed.from_spans if not is_reported(r)])
+
+
 def note_ruling(observed: Observed, seen: Sequence[Evidence]) -> None:
     """Call this when a person acts here on the evidence `seen`."""
     observed.seen_by_operator = [record.id for record in seen if is_reported(record)]
+
+
+def bring_back_from_the_future(observed: Observed, now: float) -> bool:
+    """Date to `now` the spans that claim to lie far ahead. Returns whether there were any.
+
+    An act is dated after the evidence, so one such span would put off the ledger's probes,
+    deadlines and leases until its own date.
+    """
+    ahead = {record.id for record in observed.from_spans if record.end > now + MAX_CLOCK_SKEW}
+    observed.from_spans = merge(
+        replace(record, start=min(record.start, now), end=now) if record.id in ahead else record
+        for record in observed.from_spans
+    )
+    return bool(ahead)
 
 
 def _counted(
@@ -91,11 +122,14 @@ def _counted(
     is_spent = standing[-1].ruling is ResolutionKind.NOT_APPLIED and entered.attempts
     free_after = entered.attempts[0].start if is_spent else math.inf
     own_ids = {decision.id for decision in entered.decisions}
+    # A sender can give a later ruling the id of one that was seen, so the time is checked too.
+    last_entered_at = entered.decisions[-1].start
+    seen = {r.id for r in reported if r.start < last_entered_at} & set(observed.seen_by_operator)
     return {
         record.id
         for record in reported
         if isinstance(record, Decision)
-        and (record.id in observed.seen_by_operator or record.start > free_after)
+        and (record.id in seen or record.start > free_after)
         and own_ids.isdisjoint(record.voids)
     }
 
@@ -115,8 +149,18 @@ def _adds_to(recorded: Sequence[Evidence], both: Sequence[Evidence]) -> bool:
     return len(both) > len(recorded) or any(map(_end_is_unknown, recorded))
 
 
-def _will_need_human(evidence: Sequence[Evidence]) -> bool:
-    return assess(evidence, math.inf).state is State.NEEDS_HUMAN
+def _keeps_from_a_person(
+    recorded: Sequence[Evidence], both: Sequence[Evidence], since: float
+) -> bool:
+    """Whether, at some moment from `since` on, only the ledger by itself needs a person.
+
+    Time only ever turns advice into a call for a person, so the first such moment decides.
+    """
+    own = assess(recorded, since)
+    needed_from = since if own.state is State.NEEDS_HUMAN else own.changes_at
+    if needed_from is None or assess(both, needed_from).state is State.NEEDS_HUMAN:
+        return False
+    return assess(recorded, needed_from).state is State.NEEDS_HUMAN  # Not for an undeclared tool.
 
 
 def _end_is_unknown(own: Evidence) -> bool:

@@ -17,6 +17,7 @@ from otel_effects.core.evidence import (
     merge,
 )
 from otel_effects.core.history import History
+from otel_effects.store.terms import kept_values, refs_and_traces
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -60,6 +61,10 @@ class Record(Struct, kw_only=True, omit_defaults=True):
             keep_newest(self.evidence, is_refusal),
             lambda r: isinstance(r, ProbeResult) and not r.is_sighting and r.id not in needed,
         )
+
+    def search_values(self) -> list[str]:
+        run_ids = [self.subject.run_id] if self.subject.run_id else []
+        return [*kept_values(self.kept), *run_ids, *refs_and_traces(self.evidence)]
 
     @property
     def pending(self) -> list[Attempt]:

@@ -32,6 +32,11 @@ def term(text: str) -> int:
     return digest(fold(text))
 
 
+def run_term(run_id: str) -> int:
+    """Marks the operations that spans place in a run. It has a space, so no search equals it."""
+    return digest(f"run {run_id}")
+
+
 def kept_values(kept: object) -> list[str]:
     """The first `MAX_KEPT_VALUES` different strings and numbers in `kept`, shallowest first."""
     values, found = [kept], dict[str, None]()

@@ -3,6 +3,8 @@
 KIND = "effect.kind"
 OPERATION_ID = "effect.operation.id"
 RUN_ID = "effect.run.id"
+RUN_IDS = "effect.run.ids"
+RUN_TENANTS = "effect.run.tenants"
 EVIDENCE_ID = "effect.evidence.id"
 COPY = "effect.evidence.copy"
 START = "effect.evidence.start"

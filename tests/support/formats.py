@@ -54,7 +54,7 @@ def restore(version, url, scratch):
     ):
         for (table,) in sql(f"sqlite:///{path}", TABLES):
             rows = sql(f"sqlite:///{path}", f"SELECT * FROM {table}")
-            if table.endswith("_format1"):  # Only a migrated store has rows in these.
+            if table.endswith(("_format1", "_backfill")):  # Only a migrated store has rows here.
                 continue
             assert rows, f"the fixture has nothing in {table}"
             insert = f"INSERT INTO {table} VALUES ({marks(rows[0])}) ON CONFLICT DO NOTHING"

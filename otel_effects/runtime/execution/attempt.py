@@ -48,6 +48,7 @@ from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.attempt_span import AttemptSpan
 from otel_effects.telemetry.diagnostics import contained, warn
 from otel_effects.telemetry.encode import Attributes
+from otel_effects.telemetry.run_keys import run_attributes
 
 _SUCCESSES = RefStatus.DONE, RefStatus.PENDING
 _STAMP_LOST = (
@@ -412,4 +413,7 @@ class RunningAttempt:
             attributes[names.REFUSAL] = self.pushback.code.value
         if (told := self.refusal or self.pushback) and isinstance(told.retry_after, int):
             attributes[names.RETRY_AFTER] = told.retry_after
+        if evidence.tool_class is not ToolClass.READ:
+            secret = self._engine.settings.hash_key
+            attributes |= run_attributes(self.request.runs, self.subject.run_id, secret)
         return attributes

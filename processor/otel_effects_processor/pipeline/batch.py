@@ -11,6 +11,7 @@ from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.activity import read_call
 from otel_effects.telemetry.decode import TIMESTAMP, decode, gap_left_by
 from otel_effects.telemetry.otlp_json import NotOtlp
+from otel_effects.telemetry.run_keys import read_runs
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects.telemetry.third_party.spans import SeenCall, read_tool_span
@@ -37,6 +38,7 @@ class Batch:
     def __init__(self, contracts: Contracts, now: float) -> None:
         self.evidence: list[SpanEvidence] = []
         self.calls: list[SeenCall] = []
+        self.runs: dict[str, list[tuple[str, str]]] = {}  # By operation id. See `read_runs`.
         self.rejected: Counter[Rejection] = Counter()
         self.spans = 0
         self.ignored = 0
@@ -70,6 +72,8 @@ class Batch:
             subject, evidence = decoded
             self._check(span, evidence.start, evidence.end)
             self.evidence.append((subject, evidence, read_call(span, subject, evidence)))
+            if names.RUN_IDS in span.attributes:
+                self.runs.setdefault(subject.id, []).extend(read_runs(span.attributes))
         elif tool_span := read_tool_span(span):
             self._check(span, span.start, span.end)
             checked_text(names.TOOL_NAME, tool_span.tool)

@@ -1,7 +1,7 @@
 """Writes a batch to the store. Doing it twice, in whole or in part, changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from otel_effects.core.aggregate import OVERFLOW, Aggregate
 from otel_effects.core.evidence import Attempt, Gap, ToolClass, is_pending, is_refusal
@@ -40,13 +40,14 @@ def _flush(deps: Dependencies, batch: Batch) -> None:
     """Commit the spans that the batch holds, and empty it. Those over a limit are rejected."""
     for page in _pages_of_operations(batch.evidence):
         with deps.unit_of_work() as work:
-            if overflow := _add_evidence(deps, work, page):
+            if overflow := _add_evidence(deps, work, page, batch.runs):
                 batch.rejected[_TOO_MUCH] += overflow
     for spans in pages(sorted(batch.calls, key=lambda call: call.span.trace)):
         with deps.unit_of_work() as work:
             if overflow := third_party.add(deps, work, spans, {s.span.trace for s in spans}):
                 batch.rejected[third_party.TOO_MANY_CALLS] += overflow
     batch.evidence, batch.calls = [], []
+    batch.runs = {}
 
 
 def _pages_of_operations(entries: list[SpanEvidence]) -> Iterator[list[SpanEvidence]]:
@@ -61,7 +62,12 @@ def _pages_of_operations(entries: list[SpanEvidence]) -> Iterator[list[SpanEvide
         yield [entry for group in page for entry in group]
 
 
-def _add_evidence(deps: Dependencies, work: UnitOfWork, page: Sequence[SpanEvidence]) -> int:
+def _add_evidence(
+    deps: Dependencies,
+    work: UnitOfWork,
+    page: Sequence[SpanEvidence],
+    runs: Mapping[str, list[tuple[str, str]]],
+) -> int:
     """Returns how many records were over their operation's limit."""
     writes, new_reads = [], []
     for (subject, evidence, _), first_seen in zip(page, _remember(work, page), strict=True):
@@ -71,6 +77,7 @@ def _add_evidence(deps: Dependencies, work: UnitOfWork, page: Sequence[SpanEvide
             new_reads.append((subject, evidence))
 
     overflow = 0
+    callers = defaultdict[str, list[str | None]](list)  # The runs of an operation that has several.
     with verdicts.updating(deps, work, {subject.id for subject, _, _ in writes}) as update:
         aggregates = {
             name: Aggregate(observed.subject, observed.from_spans, limit=MAX_EVIDENCE)
@@ -79,6 +86,8 @@ def _add_evidence(deps: Dependencies, work: UnitOfWork, page: Sequence[SpanEvide
         for subject, evidence, first_seen in writes:
             aggregate = aggregates[subject.id]
             is_new = aggregate.is_new(evidence)
+            if aggregate and subject.run_id != aggregate.subject.run_id:
+                callers[subject.id] += subject.run_id, aggregate.subject.run_id
             if not aggregate.add(subject, evidence):
                 overflow += 1
                 continue
@@ -96,6 +105,8 @@ def _add_evidence(deps: Dependencies, work: UnitOfWork, page: Sequence[SpanEvide
             work.counters.add_activity(subject, evidence)
         for name, aggregate in aggregates.items():
             update.set_evidence(update.operations[name], aggregate)
+            if name in runs or name in callers:
+                work.index.add_runs(update.operations[name], runs.get(name, ()), callers[name])
     return overflow
 
 

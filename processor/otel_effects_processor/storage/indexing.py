@@ -8,11 +8,11 @@ from typing import NamedTuple
 from otel_effects.store import terms
 from otel_effects.store.filters import Kind
 from otel_effects.store.observed import Observed
-from otel_effects.store.record import Record
 from otel_effects.store.sql import Session
 from otel_effects_processor.storage import batching
 
 MAX_TERMS = 2000  # Of one operation. Each refusal of a retry storm may bring a new trace.
+MAX_RUNS = 200
 
 _KINDS = "INSERT INTO effect_kinds (id, service, tool, class, verdict, reason, state, error, total)"
 
@@ -21,16 +21,6 @@ class Member(NamedTuple):
     kind: int
     started_at: float
     operation_id: str
-
-
-def values_of(observed: Observed) -> list[str]:
-    """What the operation can be found by, apart from what only the ledger knows."""
-    values = list(terms.refs_and_traces([*observed.recorded, *observed.from_spans]))
-    return [observed.subject.run_id, *values] if observed.subject.run_id else values
-
-
-def ledger_values(record: Record, other_runs: Iterable[str]) -> list[str]:
-    return [*terms.kept_values(record.kept), *other_runs]
 
 
 class IndexChanges:
@@ -60,9 +50,23 @@ class IndexChanges:
 
     def add_terms(self, observed: Observed, further: Iterable[str] = ()) -> None:
         """A term stays until its operation is deleted, even if its evidence is trimmed."""
+        self._add(observed, map(terms.term, dict.fromkeys([*further, *observed.search_values()])))
+
+    def add_runs(
+        self, observed: Observed, named: Iterable[tuple[str, str]], callers: Iterable[str | None]
+    ) -> None:
+        """`named` are the ids and tenants' digests in `effect.run.ids` of the operation's spans.
+        `callers` are their `effect.run.id`, each of which has no tenant unless it is named."""
+        runs = [*observed.runs, *named]
+        known = {run_id for run_id, _ in runs}
+        runs += [(run_id, "") for run_id in callers if run_id and run_id not in known]
+        observed.runs = list(dict.fromkeys(runs))[:MAX_RUNS]
+        self._add(observed, (terms.run_term(run_id) for run_id, _ in observed.runs))
+
+    def _add(self, observed: Observed, wanted: Iterable[int]) -> None:
         known = set(observed.terms)
-        for value in dict.fromkeys([*further, *values_of(observed)]):
-            if (term := terms.term(value)) not in known and len(known) < MAX_TERMS:
+        for term in wanted:
+            if term not in known and len(known) < MAX_TERMS:
                 known.add(term)
                 observed.terms.append(term)
                 self._new_terms.append((term, observed.subject.id))

@@ -14,7 +14,7 @@ from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.filters import Filter, Kind, spellings
 from otel_effects.store.observed import Observed
 from otel_effects.store.sql import Session, decode, marks
-from otel_effects_processor.storage import indexing, kind_pages
+from otel_effects_processor.storage import kind_pages
 from otel_effects_processor.storage.kind_pages import Position, Walk
 from otel_effects_processor.storage.operations import TABLE
 from otel_effects_processor.storage.urgency import URGENCIES
@@ -22,11 +22,6 @@ from otel_effects_processor.storage.urgency import URGENCIES
 MAX_COUNT = 10_000
 MAX_UNINDEXED = 10_000  # How many operations a search reads, of those that await their indexing.
 
-_IN_RUN = (
-    "SELECT operation_id AS hit FROM effect_runs WHERE run_id = ? "
-    "UNION SELECT id FROM effect_operations WHERE run_id = ? "
-    f"UNION SELECT id FROM {TABLE} WHERE run_id = ?"
-)
 _HAS_TERM = "EXISTS (SELECT 1 FROM effect_terms WHERE term = ? AND operation_id = id)"
 _COLUMNS = {"service": "service", "tool": "tool", "tool_class": "class", "verdict": "verdict"}
 
@@ -128,7 +123,7 @@ class Matches:
         is_filtered = wanted.names or self._only_kind is not None
         has_term = self._has_term() if wanted.search else None
         if wanted.run_id is not None:
-            hits = _Sql(_IN_RUN, [wanted.run_id] * 3)
+            hits = _Sql(*index.run_members(self._session, wanted.run_id))
         elif in_order:
             pass
         elif self._is_common and is_filtered and self._backfilled_to is None:
@@ -198,7 +193,7 @@ class Matches:
         found, folded = {operation_id for (operation_id,) in by_id}, terms.fold(typed)
         for operation_id, text in waiting:
             with suppress(UnreadableRecord):  # The next sweep reports the damage.
-                values = indexing.values_of(decode(Observed, operation_id, text, TABLE))
+                values = decode(Observed, operation_id, text, TABLE).search_values()
                 if folded in map(terms.fold, values):
                     found.add(operation_id)
         return sorted(found)

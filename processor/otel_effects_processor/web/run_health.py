@@ -27,9 +27,8 @@ _SPANS_DISAGREE = "Spans hold evidence that the ledger lacks. With it, the run w
 _FROM_SPANS = (
     "The agent's ledger is not in this store, and a span may be late or lost. So the run is never "
     "shown as healthy; ask run.health() in the agent.",
-    "Spans do not name the writes of inner runs, nor an earlier run's operation that refused this "
-    "run.",
-    "Spans do not name the tenant, so tenants that use the same run id are shown together.",
+    "Spans without `effect.run.ids`, as from the first release, name no outer run and no tenant. "
+    "So an inner run's write may be missing, and two tenants' runs may be shown as one.",
 )
 
 
@@ -44,7 +43,7 @@ class RunPart:
     """One run. Two services, or two tenants, may use one id for runs that share nothing."""
 
     service: str
-    tenant: str | None
+    tenant: str | None  # Spans give only a digest, which is shown after a `#`.
     from_ledger: bool  # If not, only spans tell of the run, and `health` is never `healthy`.
     health: Health
     unknowns: list[str]  # Sentences that say what `health` leaves out.
@@ -66,26 +65,25 @@ class RunView:
 
 def view_run(transaction: Transaction, typed: str, now: float) -> RunView:
     view = RunView(index.run_as_spelled(transaction, typed))
-    in_ledger: defaultdict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
-    for service, tenant, tool_class, operation_id in runs.in_ledger(transaction, view.run_id):
-        in_ledger[service, tenant].append((tool_class, operation_id))
     judged: set[str] = set()
-    for (service, tenant), members in in_ledger.items():
+    for (service, tenant), members in _by_run(runs.in_ledger(transaction, view.run_id)).items():
         reader = _PartReader(transaction, service, members, now, view.damaged)
         if part := reader.from_ledger(RunKey(view.run_id, tenant or None)):
             view.parts.append(part)
             judged.update(operation_id for _, operation_id in members)
-
-    in_spans: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-    for service, tool_class, operation_id in runs.in_spans(transaction, view.run_id):
-        if operation_id not in judged:
-            in_spans[service].append((tool_class, operation_id))
-    for service, members in in_spans.items():
-        view.parts.append(
-            _PartReader(transaction, service, members, now, view.damaged).from_spans()
-        )
+    others = [row for row in runs.in_spans(transaction, view.run_id) if row[-1] not in judged]
+    for (service, tenant), members in _by_run(others).items():
+        reader = _PartReader(transaction, service, members, now, view.damaged)
+        view.parts.append(reader.from_spans(f"#{tenant}" if tenant else None))
     view.parts.sort(key=lambda part: (_rank(part.health), part.service, part.tenant or ""))
     return view
+
+
+def _by_run(rows: list[tuple[str, str, str, str]]) -> dict[tuple[str, str], list[tuple[str, str]]]:
+    members = defaultdict(list)
+    for service, tenant, tool_class, operation_id in rows:
+        members[service, tenant].append((tool_class, operation_id))
+    return members
 
 
 class _PartReader:
@@ -130,7 +128,7 @@ class _PartReader:
             unknowns.append(_EXPECTS)
         return self._part(run.tenant, health, healths, unknowns, from_ledger=True)
 
-    def from_spans(self) -> RunPart:
+    def from_spans(self, tenant: str | None) -> RunPart:
         self._load([*self._declared, *self._undeclared[:MAX_RUN]])
 
         def look_up(operation_id: str) -> Record | None:
@@ -140,7 +138,7 @@ class _PartReader:
         records = [self._views[name].record for name in self._declared if name in self._views]
         healths = health_of_each(with_successors(records, look_up, self._service, self._now))
         health = worst([*healths.values(), "unverified"])
-        return self._part(None, health, healths, list(_FROM_SPANS), from_ledger=False)
+        return self._part(tenant, health, healths, list(_FROM_SPANS), from_ledger=False)
 
     def _load(self, operation_ids: list[str]) -> None:
         for page in pages(operation_ids):

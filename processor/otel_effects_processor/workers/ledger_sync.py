@@ -15,7 +15,6 @@ from otel_effects.telemetry.diagnostics import warn
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.pipeline import verdicts
 from otel_effects_processor.storage import ledger
-from otel_effects_processor.storage.indexing import ledger_values
 
 
 def sync(deps: Dependencies) -> bool:
@@ -41,7 +40,7 @@ def copy_changes(deps: Dependencies, operation_ids: list[str]) -> None:
             if record.subject.tool or not observed.from_spans:
                 observed.subject = record.subject
             observed.recorded, observed.updated_at = record.evidence, update.now
-            work.index.add_terms(observed, ledger_values(record, runs.get(change.id, ())))
+            work.index.add_terms(observed, record.search_values() + runs.get(change.id, []))
     # A separate, short transaction locks the ledger's rows, so no tool call waits for judging.
     with deps.store.write() as transaction:
         ledger.mark_copied(transaction, changes)
