@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 from msgspec.structs import replace
 
+from otel_effects.core import standing
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
     IGNORED,
@@ -173,57 +174,40 @@ class History:
     def successor(self) -> Link | None:
         return self.link(Relation.FOLLOWED_BY, Relation.SUPERSEDED_BY)
 
-    def _last_act(self, kind: ActKind) -> Act | None:
-        return next((act for act in reversed(self.acts) if act.act is kind), None)
-
-    def _spent_on(self, approval: Act) -> Attempt | None:
-        later = (attempt for attempt in self.attempts if attempt.start >= approval.start)
-        return next((a for a in later if a.request_hash == approval.request_hash), None)
-
     @property
     def approved(self) -> set[str]:
         """The ids of the attempts on which an approval was spent."""
-        approvals = (act for act in self.acts if act.act is ActKind.APPROVE)
-        return {attempt.id for attempt in map(self._spent_on, approvals) if attempt}
+        return standing.approved_attempts(self.acts, self.attempts) if self.acts else set()
 
     @property
     def open_approval(self) -> Act | None:
-        """It lapses once an effect shows, because it was given while none was known."""
-        approval = self._last_act(ActKind.APPROVE) if self.acts else None
-        if approval is None or self.successor or self.has_effect_or_success:
+        """An approval lapses once an effect shows, because it was given while none was known."""
+        if not self.acts or self.successor or self.has_effect_or_success:
             return None
-        return None if self._spent_on(approval) else approval
+        return standing.unspent_approval(self.acts, self.attempts)
 
     @property
     def open_allowance(self) -> Act | None:
         """An `allow_again` with which no new operation has begun yet."""
-        return self._last_act(ActKind.ALLOW_AGAIN) if self.acts and not self.successor else None
+        is_unused = self.acts and not self.successor
+        return standing.last_of(ActKind.ALLOW_AGAIN, self.acts) if is_unused else None
 
     @property
     def open_undo(self) -> Act | None:
-        """The ruling that closes an undone operation voids the act."""
-        return self._last_act(ActKind.UNDO) if self.acts else None
+        """An undo stays open until a ruling voids it, as the one that says it is through does."""
+        return standing.last_of(ActKind.UNDO, self.acts) if self.acts else None
 
     @property
     def undo_has_begun(self) -> bool:
-        undo = self.open_undo
-        return bool(undo and any(set(link.refs) & set(undo.refs) for link in self.undo_links))
+        return (undo := self.open_undo) is not None and standing.has_begun(undo, self.undo_links)
 
     @property
     def probe_asked_at(self) -> float | None:
-        """When a person asked for a probe that has not been made yet."""
-        if (asked := self._last_act(ActKind.PROBE_AGAIN) if self.acts else None) is None:
-            return None
-        is_made = any(r.start >= asked.start and not r.reported for r in self.readings)
-        return None if is_made else asked.start
+        return standing.unanswered_probe_at(self.acts, self.readings) if self.acts else None
 
     @property
     def reopened(self) -> bool:
-        """Whether a person has taken back a ruling that a dispatch had relied on, and nobody has
-        ruled since."""
-        ruled_at = self.resolutions[-1].start if self.resolutions else 0.0
-        withdrawals = (act for act in self.acts if act.act is ActKind.WITHDRAW)
-        return any(not act.voids and act.start > ruled_at for act in withdrawals)
+        return bool(self.acts) and standing.is_reopened(self.acts, self.resolutions)
 
     @property
     def has_effect_or_success(self) -> bool:
@@ -326,6 +310,9 @@ class History:
     def deadline(self) -> float | None:
         """When reconciliation gives up. A resolution, an approval or an undo restarts the wait."""
         if not self.attempts:
+            # A `not_applied` has set the attempts aside, and a probe has since found their effect.
+            if (undo := self.open_undo) and self.dispatched:
+                return undo.end + self.dispatched[-1].terms.deadline
             return self.gaps[-1].end + DEFAULT_DEADLINE if self.gaps else None
         since = self.visible_at if self.readings else self.settled_at
         for resolution in self.resolutions:
