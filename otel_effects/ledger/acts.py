@@ -4,14 +4,27 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from otel_effects.core.advice import Assessment
-from otel_effects.core.decisions import Choice, NotAllowed, decide, evidence_version, warning_for
-from otel_effects.core.evidence import ActKind, ResolutionKind, merge
+from otel_effects.core.advice import Assessment, assess
+from otel_effects.core.decisions import (
+    Choice,
+    NotAllowed,
+    check_earlier_undo,
+    decide,
+    evidence_version,
+    warning_for,
+)
+from otel_effects.core.evidence import ActKind, Relation, ResolutionKind, merge
 from otel_effects.core.identity import derived_id, random_id
 from otel_effects.ledger.ledger import Ledger, LedgerTransaction
 from otel_effects.store.combined import as_one
 from otel_effects.store.errors import StoreError, UnreadableRecord
-from otel_effects.store.observed import amend, note_ruling, observed_by_id
+from otel_effects.store.observed import (
+    amend,
+    bring_back_from_the_future,
+    note_ruling,
+    observed_by_id,
+    with_every_span,
+)
 from otel_effects.store.record import Record
 from otel_effects.telemetry.clock import TICK
 
@@ -133,24 +146,39 @@ def _record(
     if record is None and observed is None:
         raise NotResolved("there is no such operation")
     known = transaction.assess(as_one(record, observed))
-    evidence = known.history.evidence
     act_id = (
         derived_id(operation_id, ascii(signature.form_id)) if signature.form_id else random_id()
     )
-    if any(earlier.id == act_id for earlier in evidence):
+    if any(earlier.id == act_id for earlier in known.history.evidence):
         raise AlreadyRecorded("this has been recorded already")
     if signature.version not in (None, evidence_version(known.history)):
         raise EvidenceChanged(
             "new evidence has arrived since you looked; read it, and then decide again"
         )
 
+    if record and observed and bring_back_from_the_future(observed, transaction.now):
+        amend(transaction.sql, observed, transaction.now)
+        known = transaction.assess(as_one(record, observed))
+    evidence = known.history.evidence
+    # An act comes after all that the person saw, even if this machine's clock is behind.
     at = max(transaction.now, round(evidence[-1].start + TICK, 6))
     own = transaction.assess(record) if record else None
+    # `known` leaves out spans that would keep the operation from a person. They may tell of an
+    # effect, though, and `not_applied` would set them aside unseen.
+    heard = known
+    if record and observed and choice.kind is ResolutionKind.NOT_APPLIED:
+        heard = assess(with_every_span(record.evidence, observed), transaction.now)
     try:
         decision = decide(choice, known, own, transaction.now)
+        if heard is not known:
+            decide(choice, heard, own, transaction.now)
+        if own and choice.kind is ActKind.UNDO:
+            _check_earlier_undos(transaction, own, choice.refs)
     except NotAllowed as objection:
         raise NotResolved(str(objection)) from None
-    if not signature.confirmed and (warning := warning_for(choice, known)):
+    if not signature.confirmed and (
+        warning := warning_for(choice, known) or warning_for(choice, heard)
+    ):
         raise NeedsConfirming(warning)
     signed = decision(id=act_id, start=at, end=at, by=signature.by, note=signature.note)
     if record:
@@ -163,6 +191,16 @@ def _record(
             observed.from_spans = merge([*observed.from_spans, signed])
         amend(transaction.sql, observed, transaction.now)
     return as_one(record, observed)
+
+
+def _check_earlier_undos(
+    transaction: LedgerTransaction, own: Assessment, refs: tuple[str, ...]
+) -> None:
+    """They are read with no lock, since no operation may be locked after an observation."""
+    for link in own.history.undo_links:
+        is_picked = link.relation is Relation.UNDONE_BY and set(link.refs) & set(refs)
+        if is_picked and (earlier := transaction.sql.peek(link.operation_id)):
+            check_earlier_undo(link.operation_id, transaction.assess(earlier))
 
 
 def _is_text(text: str) -> bool:
