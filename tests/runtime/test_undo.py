@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from otel_effects import NotApplied, Probe, current_operation, effect, run
+from otel_effects import Match, NotApplied, Probe, current_operation, effect, run
 from otel_effects.contracts.errors import ContractError
 from otel_effects.ledger.acts import NeedsConfirming, NotResolved
+from otel_effects.runtime.engine import using
 from tests.support.cli import cli
 from tests.support.launcher import ROOT
 from tests.support.world import eventually, refused
@@ -117,6 +118,82 @@ def test_a_refund_that_is_turned_down_is_tried_again_only_if_a_person_asks(
     world.act("undo", refs=["ch_2"], place=0)
     world.wait(60)
     assert (refunds.refs, world.assessments()[0].ruling) == (["ch_2"], "closed")
+
+
+def test_a_refund_that_fails_later_is_sent_again_only_after_a_ruling(world, provider, refunds):
+    def find(undo):
+        made = range(len(refunds.made))
+        return [Match(f"re_{n}", status="done" if n else "failed") for n in made]
+
+    probe = Probe(find, authority="authoritative")
+    charge_twice(world, provider, refunds, compensation_probe=probe)
+    world.act("undo", refs=["ch_2"])
+    world.wait(3600)
+    assert (refunds.refs, world.assessments()[0].state) == (["ch_2"], "needs_human")
+    with pytest.raises(NotResolved, match="resolve that operation"):
+        world.act("undo", refs=["ch_2"], place=0)
+    world.act("not_applied", place=1)
+    world.wait(3600)
+    assert statuses(world) == [("duplicate_effect", "done"), ("verified_applied", "done")]
+    assert refunds.refs == ["ch_2", "ch_2"]
+
+
+@pytest.mark.parametrize(("ruling", "way"), [(None, "resolve that"), ("closed", "withdraw that")])
+def test_an_undo_that_would_send_nothing_is_refused(world, provider, refunds, ruling, way):
+    charge_twice(world, provider, refunds, probed=False)
+    refunds.faults = ["drop"]
+    world.act("undo", refs=["ch_2"])
+    world.wait(3600)
+    if ruling:
+        world.act(ruling, place=1)
+    with pytest.raises(NotResolved, match=f"{world.records()[1].subject.id}.*{way}"):
+        world.act("undo", refs=["ch_2"], place=0)
+
+
+def test_an_undo_cannot_be_allowed_again(world, provider, refunds):
+    charge_twice(world, provider, refunds)
+    refunds.faults = ["reject"]
+    world.act("undo", refs=["ch_2"])
+    world.wait(3600)
+    with pytest.raises(NotResolved, match="is an undo"):
+        world.act("allow_again", place=1)
+
+
+def test_an_undo_that_a_person_rules_applied_is_through(world, provider, refunds):
+    twice = Probe(lambda undo: ["re_1", "re_2"], authority="authoritative")
+    charge_twice(world, provider, refunds, compensate=lambda *_: 1 / 0, compensation_probe=twice)
+    world.act("undo", refs=["ch_2"])
+    world.wait(3600)
+    world.act("applied", place=1)
+    world.wait(120)
+    assert world.assessments()[0].ruling == "closed"
+
+
+def test_an_undo_after_a_mistaken_ruling_returns_to_the_queue(world, provider, refunds):
+    charge_twice(world, provider, refunds)
+    world.act("not_applied")
+    world.act("probe_again")
+    world.reconcile()
+    world.act("undo", refs=["ch_2"])
+    world.skip(3600)
+    assert world.only.state == "needs_human"
+
+
+def test_a_tool_that_may_be_another_accounts_undoes_nothing(world, provider, refunds):
+    charge_twice(world, provider, refunds)
+    world.act("undo", refs=["ch_2"])
+    with world.another_process() as other, using(other.engine):
+        other.skip(3600)
+        other.reconcile()
+    assert not refunds.made
+    world.wait(60)
+    assert refunds.refs == ["ch_2"]
+
+
+def test_every_warning_is_shown_before_an_undo(world, provider, refunds):
+    charge_twice(world, provider, refunds, probed=False, compensate=None)
+    with pytest.raises(NeedsConfirming, match=r"no `compensate`.*every effect"):
+        world.act("undo", refs=["ch_1", "ch_2"], confirmed=False)
 
 
 def test_two_people_make_one_refund(world, provider, refunds):

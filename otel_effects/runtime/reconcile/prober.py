@@ -15,6 +15,7 @@ from otel_effects.contracts.registry import Tool, declared_tools
 from otel_effects.core.admission import next_key
 from otel_effects.core.advice import Assessment, State
 from otel_effects.core.evidence import (
+    Act,
     Authority,
     Outcome,
     Relation,
@@ -44,6 +45,7 @@ from otel_effects.store.record import Record
 from otel_effects.telemetry.diagnostics import warn
 
 _Result = TypeVar("_Result")
+_Work = Callable[[], None]  # Calls the user's code, so it runs outside any transaction.
 
 MIN_PROBE_INTERVAL = 1.0  # However fast an agent retries, the provider is asked no faster.
 CHECK_TIMEOUT = 30.0  # For an outcome check and for `recover`.
@@ -156,58 +158,91 @@ class Prober:
             transaction.add(record, skipped)
 
     def check(self, operation_id: str, *, eager: bool = False) -> Check:
-        """Run the probe or the outcome check that is due. `eager` probes before it is due."""
+        """Run the undo, the probe or the outcome check that is due. `eager` probes before it is
+        due. The work is claimed in a transaction, and is done once that has ended."""
         with self._ledger.transaction() as transaction:
-            record = transaction.get(operation_id)
-            if record is None:
-                return Check.DONE
-            if (tool := self.tool_of(record)) is None:
-                return Check.NO_TOOL
-            if (
-                not eager
-                and self._may_be_other_account(tool, operation_id)
-                and transaction.has_live_writer(record)
-            ):
-                return Check.NO_TOOL  # The process that sent it has the right tool.
-            if record.claimed_until > transaction.now:
-                return Check.CLAIMED
-            if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
-                return Check.DONE
-            so_far = transaction.assess(record)
-            undo = None if eager or so_far.history.probe_asked_at else so_far.history.open_undo
-            if undo and not self.undoer.begin(transaction, record, tool, undo):
-                return Check.DONE
-            probing = undo is None and (
-                _is_due(so_far.awaited_probe_at, transaction.now)
-                or (eager and _may_probe_early(operation_id, so_far, tool, transaction.now))
-            )
-            choice = None
-            if (
-                probing
-                and _probing_tool(tool)
-                and not (choice := self._await_session(record, tool, so_far))
-            ):
-                return Check.NO_SESSION
-            if undo or probing or _is_due(so_far.outcome_check_at, transaction.now):
-                # Should a probe outlast the claim, the worst outcome is a second probe.
-                record.claimed_until = transaction.now + self._ledger.settings.lease
+            work = self._claim_work(transaction, operation_id, eager=eager)
+        if isinstance(work, Check):
+            return work
+        work()
+        return Check.DONE
+
+    def _claim_work(
+        self, transaction: LedgerTransaction, operation_id: str, *, eager: bool
+    ) -> _Work | Check:
+        if (record := transaction.get(operation_id)) is None:
+            return Check.DONE
+        if (tool := self.tool_of(record)) is None:
+            return Check.NO_TOOL
+        is_doubtful = not eager and self._may_be_other_account(tool, operation_id)
+        if is_doubtful and transaction.has_live_writer(record):
+            return Check.NO_TOOL  # The process that sent it has the right tool.
+        if record.claimed_until > transaction.now:
+            return Check.CLAIMED
+        if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
+            return Check.DONE
+
+        so_far = transaction.assess(record)
+        # A probe for which a caller or a person is waiting goes before an undo.
+        if (undo := so_far.history.open_undo) and not (eager or so_far.history.probe_asked_at):
+            work = self._undo_work(transaction, record, tool, undo)
+        else:
+            work = self._reading_work(transaction, record, tool, so_far, eager=eager)
+        if not isinstance(work, Check):
+            # Should the work outlast the claim, the worst outcome is a second probe.
+            record.claimed_until = transaction.now + self._ledger.settings.lease
             transaction.save(record)
-            if record.claimed_until <= transaction.now:
-                return Check.DONE
             # The process that reviewed the deadline may not have known of the outage.
             self.note_skipped_probe(transaction, record)
+        return work
 
-        if undo:
-            self.undoer.carry_out(record, tool, undo)
+    def _undo_work(
+        self, transaction: LedgerTransaction, record: Record, tool: Tool, undo: Act
+    ) -> _Work | Check:
+        if self._may_be_other_account(tool, record.subject.id):
+            # In another account, the same ref may name something that must stay.
+            warn(
+                f"an undo of {tool.contract.name} is left to the process that made the call, since "
+                "a factory may have made this one's tool for another account. Declare the tool at "
+                "module level to let any process undo"
+            )
+            return Check.NO_TOOL
+        if not self.undoer.begin(transaction, record, tool, undo):
             return Check.DONE
-        operation = self._operation(record, so_far.history, tool)
-        if choice:
-            operation._session = choice.session  # Its caller's request may have ended since.
-        if probing:
-            self._probe(tool, operation, may_be_elsewhere=bool(choice and not choice.is_certain))
-        else:
-            self._check_outcome(tool, operation)
-        return Check.DONE
+        return partial(self.undoer.carry_out, record, tool, undo)
+
+    def _reading_work(
+        self,
+        transaction: LedgerTransaction,
+        record: Record,
+        tool: Tool,
+        so_far: Assessment,
+        *,
+        eager: bool,
+    ) -> _Work | Check:
+        """The probe that is due, or else the outcome check."""
+        now, choice = transaction.now, None
+        probing = _is_due(so_far.awaited_probe_at, now) or (
+            eager and _may_probe_early(record.subject.id, so_far, tool, now)
+        )
+        if not (probing or _is_due(so_far.outcome_check_at, now)):
+            transaction.save(record)  # Corrects the time at which the row says that it is due.
+            return Check.DONE
+        needs_session = probing and _probing_tool(tool)
+        if needs_session and not (choice := self._await_session(record, tool, so_far)):
+            return Check.NO_SESSION
+
+        def read() -> None:
+            operation = self._operation(record, so_far.history, tool)
+            if choice:
+                operation._session = choice.session  # Its caller's request may have ended since.
+            if probing:
+                is_unsure = bool(choice and not choice.is_certain)
+                self._probe(tool, operation, may_be_elsewhere=is_unsure)
+            else:
+                self._check_outcome(tool, operation)
+
+        return read
 
     def _release_claim(self, transaction: LedgerTransaction, operation_id: str) -> Record | None:
         """The record to which to add what was found. None if it no longer takes evidence."""

@@ -130,9 +130,7 @@ class Undoer:
         self, transaction: LedgerTransaction, record: Record, tool: Tool, ref: str
     ) -> Assessment:
         undo = transaction.get(self._request(record, tool, ref).intent)
-        assert (
-            undo is not None
-        )  # `begin` has made it, and an operation of its scope is never pruned.
+        assert undo is not None  # `begin` has made it, and its scope keeps it from being pruned.
         return transaction.assess(undo)
 
     def _request(self, record: Record, tool: Tool, ref: str) -> Request:
@@ -194,17 +192,18 @@ class Undoer:
 
 
 def _is_to_be_sent(so_far: Assessment, act: Act) -> bool:
-    """An undo that the provider has turned down is sent again only if a person asks again."""
+    """An undo that the provider has turned down, or has let fail, waits for a person."""
     history = so_far.history
     if not history.attempts or history.open_approval:
         return not so_far.ruling
     last = history.attempts[-1]
     if last.transport is Transport.REJECTED:
         return last.start < act.start and not so_far.ruling
-    return so_far.next is Next.RETRY_SAME_REQUEST
+    # After a failed effect the guard would start a new operation, to which nothing here links.
+    return so_far.next is Next.RETRY_SAME_REQUEST and so_far.reason is not Reason.EFFECT_FAILED
 
 
 def _is_through(so_far: Assessment, tool: Tool) -> bool:
-    if so_far.verdict is Verdict.VERIFIED_APPLIED:
+    if so_far.verdict is Verdict.VERIFIED_APPLIED or so_far.ruling is ResolutionKind.APPLIED:
         return True
     return so_far.reason is Reason.ACKNOWLEDGED and tool.contract.compensation_probe is None
