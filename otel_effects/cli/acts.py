@@ -175,10 +175,13 @@ def _act_on_many(
     skipped = 0
     for operation_id, objection in record_acts(ledger, versions, choice, signature):
         skipped += objection is not None
+        why = objection and str(objection)
+        if isinstance(objection, NeedsConfirming):
+            why = f"{why}; resolve it by its id if that is meant"
         if as_json:
-            print_json({"operation_id": operation_id, "skipped": objection and str(objection)})
-        elif objection:
-            print_line(f"skipped {operation_id}: {objection}")
+            print_json({"operation_id": operation_id, "skipped": why})
+        elif why:
+            print_line(f"skipped {operation_id}: {why}")
     say(f"recorded for {len(versions) - skipped} operation(s); {skipped} skipped")
     if skipped:
         raise typer.Exit(FINDINGS)

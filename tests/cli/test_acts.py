@@ -53,6 +53,14 @@ def test_a_warning_stops_an_undo_but_not_a_scripts_ruling(stuck, world, provider
     assert (ruled.code, "holds 2 effects" in ruled.err) == (0, True)
 
 
+def test_a_ruling_on_many_says_how_to_get_past_a_warning(stuck, world, provider, monkeypatch):
+    provider.effects += [{"id": ref, "operation": stuck[0]} for ref in ("ch_1", "ch_2")]
+    world.act("probe_again", place=0)
+    world.reconcile()
+    monkeypatch.setattr("sys.stdin", io.StringIO(stuck[0]))
+    assert "resolve it by its id" in cli("ops", "resolve", "-", "applied", *BY).out
+
+
 def test_many_are_ruled_on_as_they_were_listed(stuck, monkeypatch):
     listed = cli("ops", "list", "--state", "needs_human", "--json").out
     cli("ops", "resolve", stuck[1], "applied", *BY)
