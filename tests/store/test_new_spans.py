@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from otel_effects import Match, Probe, Refused, VerdictSpanProcessor, report, run
+from otel_effects import Match, Probe, VerdictSpanProcessor, report, run
 from otel_effects.runtime.engine import using
 from tests.support import otlp
 from tests.support.cli import cli
@@ -72,14 +72,14 @@ def failed_by_webhook_and_still_listed(world, provider, tool):
     report(provider.requests[0]["operation"], "ch_1", status="failed")
 
 
-def acted_on(*acts):
+def acted_on(*acts, then_calls=True):
     def story(world, provider, tool):
         provider.fail("drop")
         lost(charge := tool(probe=None), "A1")
         world.wait(60)
         for act in acts:
             world.act(act)
-        with contextlib.suppress(Refused):
+        if then_calls:
             charge("A1")
 
     return story
@@ -95,7 +95,7 @@ def undone(world, provider, tool):
 STORIES = {
     "approved": acted_on("approve"),
     "allowed": acted_on("allow_again"),
-    "withdrawn": acted_on("not_applied", "withdraw"),
+    "withdrawn": acted_on("not_applied", "withdraw", then_calls=False),
     "undone": undone,
     "replayed": replayed,
     "corrected": corrected,
