@@ -18,11 +18,6 @@ from otel_effects.store.sql import Session, damaged, decode, marks
 _PAGE = 500
 _OBSERVATIONS = "effect_observations"
 _NEWEST = "ORDER BY started_at DESC, id DESC"
-IN_RUN = (
-    "id IN (SELECT operation_id FROM effect_runs WHERE run_id = ? "
-    "UNION SELECT id FROM effect_operations WHERE run_id = ? "
-    "UNION SELECT id FROM effect_observations WHERE run_id = ?)"
-)
 
 # Is given the id and error of each damaged row, which is then left out. Without one, the error is
 # raised, because a caller that judges a whole run or tool must not miss an operation.
@@ -84,15 +79,6 @@ def sources_by_ids(
 def starting_with(session: Session, prefix: str, limit: int) -> list[Record]:
     rows = _rows(session, "id BETWEEN ? AND ?", [prefix, prefix + "z"], f"LIMIT {limit}")
     return [as_one(*_decode_row(row)) for row in rows if row[1].startswith(prefix)]
-
-
-def in_run(
-    session: Session, run_id: str, limit: int | None = None, on_damage: OnDamage = None
-) -> list[Record]:
-    """A run's operations, across all tenants, newest first."""
-    tail = f"{_NEWEST} LIMIT {limit}" if limit else _NEWEST
-    rows = _rows(session, IN_RUN, [run_id] * 3, tail)
-    return [as_one(*sources) for sources in _decode_rows(rows, on_damage).values()]
 
 
 def records(store: Store, on_damage: OnDamage = None) -> Iterator[Record]:

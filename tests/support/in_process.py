@@ -13,7 +13,6 @@ from otel_effects_processor.web.queries import (
     FindingsQuery,
     OperationQueries,
     OperationsQuery,
-    search_findings,
 )
 from otel_effects_processor.workers import deadlines, patterns, retention
 from tests.support import otlp
@@ -50,7 +49,8 @@ class InProcess:
         return [in_brief(view.record, view.assessment) for view in listing.operations]
 
     def findings(self):
-        return list(map(describe_finding, search_findings(self.deps.store, FindingsQuery())[0]))
+        page = OperationQueries(self.deps).findings(FindingsQuery())
+        return list(map(describe_finding, page.findings))
 
     def total(self, metric="effect.tool.calls"):
         with self.deps.store.read() as session:

@@ -120,9 +120,3 @@ def read_all(session: Session) -> list[tuple[str, dict[str, str], int]]:
     """The metric, labels and total of every series."""
     rows = session.rows("SELECT metric, labels, total FROM effect_totals ORDER BY 1, 2")
     return [(name, labels, total) for name, series, total in rows if (labels := labels_of(series))]
-
-
-def operation_counts(session: Session) -> list[tuple[dict[str, str], int]]:
-    sql = "SELECT labels, total FROM effect_totals WHERE metric = ? AND total > 0"
-    rows = session.rows(sql, metrics.OPERATIONS.name)
-    return [(labels, total) for series, total in rows if (labels := labels_of(series))]

@@ -4,29 +4,23 @@
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from otel_effects.core.advice import State, assess
-from otel_effects.core.evidence import ResolutionKind, ToolClass
-from otel_effects.core.patterns.findings import Finding
+from otel_effects.core.evidence import ToolClass
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.ledger.acts import MAX_AT_ONCE
-from otel_effects.ledger.ledger import Ledger
-from otel_effects.ledger.resolution import resolve
 from otel_effects.store import combined
-from otel_effects.store.base import Store
-from otel_effects.store.errors import StoreError, UnreadableRecord
+from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.filters import Filter, Kind
 from otel_effects.store.record import Record
 from otel_effects.store.sql import Session, pages
 from otel_effects.store.terms import fold
 from otel_effects.telemetry.diagnostics import warn
 from otel_effects_processor.dependencies import Dependencies
-from otel_effects_processor.storage import counters
 from otel_effects_processor.storage.kind_pages import Walk
 from otel_effects_processor.storage.listing import Matches
 from otel_effects_processor.storage.urgency import urgency_of
@@ -41,10 +35,8 @@ from otel_effects_processor.web.findings import (
 )
 from otel_effects_processor.web.findings import FindingsQuery as FindingsQuery
 from otel_effects_processor.web.loose import Loose
-from otel_effects_processor.web.run_health import MAX_RUN as MAX_RUN
 from otel_effects_processor.web.run_health import RunView, view_run
 from otel_effects_processor.web.views import OperationView as OperationView
-from otel_effects_processor.workers import ledger_sync
 
 _POSITION = TypeAdapter(tuple[Annotated[int, Field(ge=0, le=99)], float, str])
 
@@ -67,15 +59,6 @@ class OperationsQuery(BaseModel):
     order: Loose[Literal["newest", "urgent"]] = "newest"
     limit: int = Field(100, ge=1, le=MAX_PAGE)
     cursor: str | None = None  # From a listing in the same order.
-
-
-class ResolutionRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    resolution: ResolutionKind
-    by: str
-    note: str | None = None
-    version: str | None = None
 
 
 class Counts(NamedTuple):
@@ -117,7 +100,6 @@ class Listing:
 class OperationQueries:
     def __init__(self, deps: Dependencies) -> None:
         self.deps = deps
-        self._ledger = Ledger(deps.store, deps.settings, deps.clock, emitter=None)
 
     def search(self, query: OperationsQuery) -> Listing:
         """One page, with the counts and groups of all the pages. Raises `BadCursor`."""
@@ -166,28 +148,6 @@ class OperationQueries:
         """The finding with that `Finding.id`, with its errors and its calls."""
         return view_finding(self.deps.store, finding_id)
 
-    def in_run(self, run_id: str) -> Listing:
-        """To be removed: use `run`."""
-        listing = Listing()
-        with self.deps.store.read() as session:
-            records = combined.in_run(session, run_id, MAX_RUN + 1, listing.skip)
-        listing.operations = [self._view(record, in_ledger=False) for record in records]
-        return listing
-
-    def counts(self) -> list[tuple[dict[str, str], int]]:
-        """To be removed: use `Listing.counts`."""
-        with self.deps.store.read() as session:
-            return counters.operation_counts(session)
-
-    def resolve(self, operation_id: str, request: ResolutionRequest) -> None:
-        """Raises `NotResolved`."""
-        by, note, version = request.by, request.note, request.version
-        resolve(self._ledger, operation_id, request.resolution, by=by, note=note, version=version)
-        # Copy the resolution now, so that the next listing shows it. It is committed even if the
-        # copy fails, so an error here would only make the operator enter it twice.
-        with suppress(StoreError):
-            ledger_sync.copy_changes(self.deps, [operation_id])
-
     def _load(self, session: Session, operation_ids: Sequence[str]) -> Listing:
         listing = Listing()
         for page in pages(operation_ids):
@@ -197,12 +157,6 @@ class OperationQueries:
 
     def _view(self, record: Record, in_ledger: bool) -> OperationView:
         return OperationView(record, assess(record.evidence, self.deps.clock()), in_ledger)
-
-
-def search_findings(store: Store, query: FindingsQuery) -> tuple[list[Finding], str | None]:
-    """To be removed: use `OperationQueries.findings`."""
-    page = page_of_findings(store, query)
-    return page.findings, page.next_cursor
 
 
 def _filter(query: OperationsQuery) -> Filter:
