@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from otel_effects.store.url import open_store
+from tests.support.browser import chromium
 from tests.support.in_process import InProcess
 from tests.support.processor import Processor
 
@@ -30,6 +31,32 @@ def processor(tmp_path_factory):
     folder = tmp_path_factory.mktemp("processor")
     with Processor(folder, f"sqlite:///{folder}/processor.db") as processor:
         yield processor
+
+
+@pytest.fixture(scope="module")
+def window():
+    """One for a whole module, because a new one costs more than most tests do."""
+    with chromium() as browser:
+        yield browser.new_context(ignore_https_errors=True).new_page()
+
+
+@pytest.fixture
+def page(window):
+    """The window's only tab, signed out."""
+    complaints = []
+
+    def note(message):
+        complaints.append(message.text)
+
+    window.on("console", note)
+    yield window
+    window.remove_listener("console", note)
+    for other in window.context.pages[1:]:
+        other.close()
+    window.context.clear_cookies()
+    window.set_extra_http_headers({})
+    window.set_viewport_size({"width": 1280, "height": 720})
+    assert not [text for text in complaints if "Content Security Policy" in text]
 
 
 @pytest.fixture

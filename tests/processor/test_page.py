@@ -173,7 +173,7 @@ def test_a_row_says_why_it_needs_a_person(processor, person):
     processor.send(
         attempt("unmet", 0, "ok", more={"effect.contract.checks_outcome": True}),
         probe("unmet", 50, 1),
-        evidence("outcome", "unmet", 60, {"effect.outcome.met": False}),
+        evidence("outcome", "unmet", 60, {"effect.outcome": "unmet"}),
         attempt("final", 1, "error", more={"effect.contract.irreversible": True}),
         probe("final", 50, 0),
         service="why",
@@ -231,7 +231,7 @@ def test_from_spans_a_run_is_never_healthy_and_what_decides_comes_first(processo
     fine = attempt("fine", 0, "ok", more=in_run("spans only")), probe("fine", 50, 1)
     processor.send(*fine, service="runs")
     assert person.open("/runs/spans only").text("h2 .state") == "unverified"
-    assert "inner runs" in person.text(".unknowns")
+    assert "never shown as healthy" in person.text(".unknowns")
 
     more = in_run("busy")
     processor.send(

@@ -50,7 +50,8 @@ def site(request):
 
 @pytest.fixture
 def person(page, site):
-    return Person(page, site.url).open().sign_in()
+    page.request.post(f"{site.url}/sign-in", form={"token": OPERATOR}, max_redirects=0)
+    return Person(page, site.url)
 
 
 class Agent:
@@ -224,11 +225,15 @@ AFTER = {
 
 @pytest.mark.parametrize(("trouble", "first"), AFTER)
 def test_each_pair_of_acts(site, person, agent, trouble, first):
-    def record(act, refs):
-        person.record(act, act, refs if act == "undo" else ())
+    def submit():
+        person.press("Record")
         if person.page.get_by_label("all the same").count():
             person.confirm()
         assert person.status == "Recorded."
+
+    def by_api(operation, act, refs):
+        body = {"act": act, "by": "night shift", "refs": refs, "confirmed": True}
+        site.processor.client.post(f"/api/v1/operations/{operation}/acts", json=body)
 
     def standing(operation):
         found = site.processor.operation(operation)
@@ -237,19 +242,24 @@ def test_each_pair_of_acts(site, person, agent, trouble, first):
     offered = RULINGS + AFTER[trouble, first].split()
     # With a duplicate, only the pairs that an unknown outcome does not cover.
     is_new = trouble == "unknown" or first in ("not_applied", "undo")
-    for second in offered if is_new else ["undo"]:
+    seconds = offered if is_new else ["undo"]
+    for second in seconds:
         operation = getattr(agent, trouble)(second)
         verdict, _, refs = at_first = standing(operation)
         if first == "withdraw":
-            closed = {"resolution": "closed", "by": "night shift"}
-            site.processor.client.post(f"/api/v1/operations/{operation}/resolution", json=closed)
-        person.open(f"/operations/{operation}")
-        record(first, refs[-1:])
+            by_api(operation, "closed", refs)
+        if second == seconds[0]:
+            person.open(f"/operations/{operation}")
+            person.fill(first, refs=refs[-1:] if first == "undo" else ())
+            submit()
+        else:  # The browser has made this first act once, and it is costly.
+            by_api(operation, first, refs[-1:])
+            person.open(f"/operations/{operation}")
         between = standing(operation)
-        person.fill(second)
+        person.fill(second, refs=refs[-1:] if second == "undo" else ())
         assert person.offered == offered
         assert person.page.locator(".more li").count() == 8 - len(offered)
-        record(second, refs[-1:])
+        submit()
 
         absent = "verified_not_applied", "done", []
         expected = {

@@ -108,13 +108,14 @@ class ManyPages:
 
 
 def is_undecided(view: OperationView, as_of: float) -> bool:
-    """No ruling stands, and nobody has decided since the queue was drawn at `as_of`.
+    """No ruling or undo stands, and nobody has decided since the queue was drawn at `as_of`.
 
     So a browser that goes Back finds no form for the operations that it has just ruled on, even if
     a retry has brought them back into the queue.
     """
     history = view.assessment.history
-    if view.assessment.ruling or (history.ruled_out_at is not None and not history.attempts):
+    is_ruled_out = history.ruled_out_at is not None and not history.attempts
+    if view.assessment.ruling or is_ruled_out or history.open_undo:
         return False
     last = last_decision(history)
     return last is None or last.start <= as_of

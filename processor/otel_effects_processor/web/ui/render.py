@@ -1,13 +1,15 @@
 """Templates, and the small pieces of wording that they call on."""
 
+import re
 import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from otel_effects.core.evidence import SpanId
 from otel_effects.core.explain import next_in_words, reason_in_words, timestamp
-from otel_effects.ledger.acts import MAX_BY, MAX_NOTE
+from otel_effects.ledger.acts import MAX_NOTE
 from otel_effects_processor.web.ui import links, wording
 from otel_effects_processor.web.ui.forms import escaped
 
@@ -37,6 +39,7 @@ class Renderer:
             "escaped": escaped,
             "number": "{:,}".format,
             "why": wording.why,
+            "with_code": with_code,
             "moment": lambda seconds: timestamp(seconds)[:19].replace("T", " "),
             "next_in_words": next_in_words,
             "reason_in_words": reason_in_words,
@@ -49,7 +52,6 @@ class Renderer:
             "run_url": links.run_url,
             "acts": wording.ACTS,
             "remedies": wording.REMEDIES,
-            "max_by": MAX_BY,
             "max_note": MAX_NOTE,
         }
 
@@ -60,6 +62,11 @@ class Renderer:
     def _link_to(self, ids: SpanId) -> str | None:
         url = self._trace_url
         return url and url.replace("{trace_id}", ids.trace).replace("{span_id}", ids.span)
+
+
+def with_code(sentence: str) -> Markup:
+    """For our own sentences, in which backticks mark code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def duration(seconds: float) -> str:
