@@ -137,5 +137,6 @@ def test_the_page_lists_findings_and_a_run_of_reads_has_a_page(serve, tmp_path):
         assert "refund" not in page
     for path in ("/findings", "/api/v1/findings"):
         assert processor.client.get(path, headers={"authorization": ""}).status_code == 401
-        for query in ("limit=501", "cursor=x", "finding=storm", "colour=red"):
-            assert processor.client.get(f"{path}?{query}").status_code == 400
+    for query in ("limit=501", "cursor=x", "finding=storm", "colour=red"):
+        assert processor.client.get(f"/api/v1/findings?{query}").status_code == 400
+        assert "3 calls failed" in processor.client.get(f"/findings?{query}").text

@@ -73,7 +73,7 @@ def why(assessment: Assessment) -> str:
     """Why the operation is in its state. The verdict's reason alone may sound like good news."""
     reason, history = reason_in_words(assessment), assessment.history
     if assessment.ruling is ResolutionKind.CLOSED:
-        return f"{reason} A person has closed it."
+        return f"A person has closed it. The last evidence: {reason[0].lower()}{reason[1:]}"
     if history.open_undo or assessment.next is Next.VERIFY_OUTCOME:
         return next_in_words(assessment)
     if assessment.state is not State.NEEDS_HUMAN:
