@@ -63,7 +63,13 @@ def fill(path, operations):
 
     copies = operations // SEED - 1
     with closing(sqlite3.connect(path)) as db, db:
-        db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        db.executescript("PRAGMA cache_size = -1000000; PRAGMA temp_store = MEMORY")
+        # Building an index at the end is far quicker than adding to it at random places.
+        made = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
+        indexes = db.execute(made).fetchall()
+        for name, _ in indexes:
+            db.execute(f"DROP INDEX {name}")
         db.execute("CREATE TEMP TABLE ids (old, new, run, shift)")
         db.execute(
             "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
@@ -84,14 +90,16 @@ def fill(path, operations):
         db.execute("CREATE TEMP TABLE seed_terms AS SELECT * FROM effect_terms")
         db.execute("CREATE TEMP TABLE seed_members AS SELECT * FROM effect_kind_members")
         for table, source in (
-            ("effect_operations", "effect_operations ON id"),
-            ("effect_observations", "effect_observations ON id"),
-            ("effect_terms", "seed_terms ON operation_id"),
-            ("effect_kind_members", "seed_members ON operation_id"),
+            ("effect_operations", "effect_operations ON id = old"),
+            ("effect_observations", "effect_observations ON id = old"),
+            ("effect_terms", "seed_terms ON operation_id = old ORDER BY 1, 2"),
+            ("effect_kind_members", "seed_members ON operation_id = old ORDER BY 1, 2"),
         ):
             columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
             values = ", ".join(changed.get(column, column) for column in columns)
-            db.execute(f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {source} = old")
+            db.execute(f"INSERT INTO {table} SELECT {values} FROM ids CROSS JOIN {source}")
+        for _, statement in indexes:
+            db.execute(statement)
         for table in ("effect_totals", "effect_kinds"):
             db.execute(f"UPDATE {table} SET total = total * ?", [copies + 1])
         assert db.execute("SELECT COUNT(*) FROM effect_observations").fetchone() == (operations,)

@@ -25,6 +25,7 @@ from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.metrics.stored import StoreCollector
 from otel_effects_processor.pipeline.batch import Batch
 from otel_effects_processor.pipeline.ingest import ingest
+from otel_effects_processor.storage import notices, signed_out
 from otel_effects_processor.storage.outbox import VerdictSpan
 from otel_effects_processor.storage.traces import StoredSpan
 from otel_effects_processor.workers import deadlines, patterns, upgrade
@@ -64,7 +65,9 @@ def restore(version, url, scratch):
 def deps_of(world):
     settings, contracts = world.engine.settings, Contracts({}, None)
     parts = {"store": world.store, "settings": settings, "contracts": contracts}
-    return Dependencies(**parts, grace=1, forwards=True, clock=world.clock)
+    return Dependencies(
+        **parts, grace=1, forwards=True, clock=world.clock, router=lambda *_: "on-call"
+    )
 
 
 def tools(provider):
@@ -126,6 +129,9 @@ def _fill(world):
         deadlines.sweep(deps_of(world))
         patterns.examine(deps_of(world))
     _hear(world, misbehaviour.call("get_order", 300))
+    notices.claim(world.store, "on-call", world.clock(), lease=60)
+    with world.store.write() as session:
+        signed_out.add(session, "a session", LATER)
 
 
 def contents(world):
