@@ -6,12 +6,16 @@ from types import MappingProxyType
 
 from msgspec.structs import replace
 
+from otel_effects.core import standing
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
     IGNORED,
     LIVE,
+    Act,
+    ActKind,
     Attempt,
     Authority,
+    Decision,
     Evidence,
     Gap,
     Link,
@@ -26,17 +30,23 @@ from otel_effects.core.evidence import (
 )
 
 _RANKS = {status: rank for rank, status in enumerate(RefStatus)}
+_UNDOING = Relation.UNDOES, Relation.UNDONE_BY
 _NO_REF = ""  # Stands for the effect of an attempt that gave a status and no ref.
 
 
 class History:
     """Every list is in order of start.
 
-    `evidence`, `dispatched` and `links` cover the operation's whole life. The other lists start
-    after the last `not_applied` resolution. Plain loops are used for speed: every call builds one.
+    `evidence`, `dispatched`, `decisions` and the links cover the operation's whole life. The other
+    lists start after the last `not_applied` resolution, and leave out the decisions that are void.
+    Plain loops are used for speed: every call builds one.
     """
 
-    links: tuple[Link, ...] = ()
+    links: tuple[Link, ...] = ()  # To the operations of the same intent.
+    undo_links: tuple[Link, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+    voided: frozenset[str] = frozenset()  # The ids of the decisions that are withdrawn or replaced.
+    acts: tuple[Act, ...] = ()
     # The status of each ref. It stays empty unless some record has a status other than `done`.
     statuses: Mapping[str, RefStatus] = MappingProxyType({})
     _has_statuses = False
@@ -60,11 +70,15 @@ class History:
 
         self.ruled_out_at: float | None = None
         for record in self.evidence:
-            if isinstance(record, Resolution) and record.ruling is ResolutionKind.NOT_APPLIED:
-                self.ruled_out_at = record.start
+            if isinstance(record, Decision):
+                self.decisions += (record,)
+        if self.decisions:
+            self._apply_decisions()
         for record in self.evidence:
             if isinstance(record, Attempt) and record.transport not in IGNORED:
                 self.dispatched.append(record)
+            elif isinstance(record, Link) and record.relation in _UNDOING:
+                self.undo_links += (record,)
             elif isinstance(record, Link):
                 self.links += (record,)
             if self.ruled_out_at is None or record.start > self.ruled_out_at:
@@ -74,6 +88,14 @@ class History:
             self._merge_statuses()
         if self._absences or self.statuses or self.suspect_absences:
             self.uncleared = [attempt for attempt in self.live if self._may_have_applied(attempt)]
+
+    def _apply_decisions(self) -> None:
+        self.voided = frozenset(void for decision in self.decisions for void in decision.voids)
+        for decision in self.decisions:
+            if decision.id in self.voided or not isinstance(decision, Resolution):
+                continue
+            if decision.ruling is ResolutionKind.NOT_APPLIED:
+                self.ruled_out_at = decision.start
 
     def _add_to_groups(self, record: Evidence) -> None:
         if isinstance(record, Attempt):
@@ -100,12 +122,20 @@ class History:
                 self._absences.append(record)
                 previous = self._absent_until[-1:]
                 self._absent_until.append(max([record.start - record.lag, *previous]))
-        elif isinstance(record, Resolution):
-            self.resolutions.append(record)
+        elif isinstance(record, Decision):
+            self._add_decision(record)
         elif isinstance(record, Outcome):
             self.outcomes.append(record)
         elif isinstance(record, Gap):
             self.gaps.append(record)
+
+    def _add_decision(self, decision: Decision) -> None:
+        if decision.id in self.voided:
+            return
+        if isinstance(decision, Act):
+            self.acts += (decision,)
+        else:
+            self.resolutions.append(decision)
 
     def _merge_statuses(self) -> None:
         """Give each ref its highest status, and drop the sightings of refs that are not done."""
@@ -139,6 +169,51 @@ class History:
 
     def link(self, *relations: Relation) -> Link | None:
         return next((link for link in self.links if link.relation in relations), None)
+
+    @property
+    def successor(self) -> Link | None:
+        return self.link(Relation.FOLLOWED_BY, Relation.SUPERSEDED_BY)
+
+    @property
+    def approved(self) -> set[str]:
+        """The ids of the attempts on which an approval was spent."""
+        return standing.approved_attempts(self.acts, self.attempts) if self.acts else set()
+
+    @property
+    def open_approval(self) -> Act | None:
+        """An approval lapses once an effect shows, because it was given while none was known."""
+        if not self.acts or self.successor or self.has_effect_or_success:
+            return None
+        return standing.unspent_approval(self.acts, self.attempts)
+
+    @property
+    def open_allowance(self) -> Act | None:
+        """An `allow_again` with which no new operation has begun yet."""
+        is_unused = self.acts and not self.successor
+        return standing.last_of(ActKind.ALLOW_AGAIN, self.acts) if is_unused else None
+
+    @property
+    def open_undo(self) -> Act | None:
+        """An undo stays open until a ruling voids it, as the one that says it is through does."""
+        return standing.last_of(ActKind.UNDO, self.acts) if self.acts else None
+
+    @property
+    def undo_has_begun(self) -> bool:
+        return (undo := self.open_undo) is not None and standing.has_begun(undo, self.undo_links)
+
+    @property
+    def probe_asked_at(self) -> float | None:
+        return standing.unanswered_probe_at(self.acts, self.readings) if self.acts else None
+
+    @property
+    def reopened(self) -> bool:
+        return bool(self.acts) and standing.is_reopened(self.acts, self.resolutions)
+
+    @property
+    def has_effect_or_success(self) -> bool:
+        succeeded = any(attempt.transport is Transport.OK for attempt in self.uncleared)
+        unfinished = self.has(RefStatus.PARTIAL) or self.has(RefStatus.FAILED)
+        return bool(self.sightings) or self.has(RefStatus.PENDING) or (succeeded and not unfinished)
 
     @property
     def may_hold_an_effect(self) -> bool:
@@ -233,12 +308,17 @@ class History:
 
     @property
     def deadline(self) -> float | None:
-        """When reconciliation gives up. A resolution restarts the wait."""
+        """When reconciliation gives up. A resolution, an approval or an undo restarts the wait."""
         if not self.attempts:
+            # A `not_applied` has set the attempts aside, and a probe has since found their effect.
+            if (undo := self.open_undo) and self.dispatched:
+                return undo.end + self.dispatched[-1].terms.deadline
             return self.gaps[-1].end + DEFAULT_DEADLINE if self.gaps else None
         since = self.visible_at if self.readings else self.settled_at
         for resolution in self.resolutions:
             since = max(since, resolution.end)
+        for act in self.acts:
+            since = max(since, act.end) if act.act in (ActKind.APPROVE, ActKind.UNDO) else since
         return since + self.attempts[-1].terms.deadline
 
 

@@ -1,6 +1,7 @@
 """A stored operation as JSON, the same from the commands and from the processor's API."""
 
 from otel_effects.core.advice import Assessment
+from otel_effects.core.decisions import evidence_version
 from otel_effects.core.explain import describe, timeline, timestamp
 from otel_effects.core.probe_record import ProbeRecord
 from otel_effects.store.record import Record
@@ -10,6 +11,11 @@ from otel_effects.telemetry.encode import evidence_attributes
 def in_brief(record: Record, assessment: Assessment) -> dict[str, object]:
     own = {"tenant": record.tenant, "refusals": record.refusals}
     return {**describe(record.subject, assessment), **own}
+
+
+def in_listing(record: Record, assessment: Assessment) -> dict[str, object]:
+    """With the version by which an act on many operations knows what the person saw."""
+    return in_brief(record, assessment) | {"version": evidence_version(assessment.history)}
 
 
 def in_detail(record: Record, assessment: Assessment) -> dict[str, object]:

@@ -180,6 +180,58 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             operation_id TEXT PRIMARY KEY REFERENCES effect_operations ON DELETE CASCADE,
             record TEXT NOT NULL
         )""",
+        # The sessions of the operator page that have ended before their cookie expires.
+        """CREATE TABLE effect_signed_out (
+            id TEXT PRIMARY KEY,
+            expires_at DOUBLE PRECISION NOT NULL
+        )""",
+        # Operations that need a person who is still to be told. `route` is a name in the config.
+        """CREATE TABLE effect_notices (
+            id TEXT PRIMARY KEY,
+            route TEXT NOT NULL,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            verdict TEXT NOT NULL,
+            due_at DOUBLE PRECISION NOT NULL,
+            message TEXT
+        )""",
+        "CREATE INDEX effect_notices_due ON effect_notices (route, due_at)",
+        # When each route may send next, and the message that it has sent without a confirmation.
+        """CREATE TABLE effect_routes (
+            id TEXT PRIMARY KEY,
+            message TEXT,
+            failures INTEGER NOT NULL,
+            send_at DOUBLE PRECISION NOT NULL
+        )""",
+        # The index by which people find operations. Only a processor writes it. A kind is what
+        # the filters can tell apart, and its `id` is a digest of the other columns but `total`.
+        """CREATE TABLE effect_kinds (
+            id BIGINT PRIMARY KEY,
+            service TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            class TEXT NOT NULL,
+            verdict TEXT NOT NULL,
+            reason TEXT NOT NULL,
+            state TEXT NOT NULL,
+            error TEXT NOT NULL,
+            total BIGINT NOT NULL
+        )""",
+        "ALTER TABLE effect_observations ADD COLUMN kind BIGINT",
+        """CREATE TABLE effect_kind_members (
+            kind BIGINT NOT NULL,
+            started_at DOUBLE PRECISION NOT NULL,
+            operation_id TEXT NOT NULL,
+            PRIMARY KEY (kind, started_at, operation_id)
+        )""",
+        # `term` is a digest of a kept value, a ref, a run id or a trace id.
+        """CREATE TABLE effect_terms (
+            term BIGINT NOT NULL,
+            operation_id TEXT NOT NULL,
+            PRIMARY KEY (term, operation_id)
+        )""",
+        # One row, until a processor has indexed the operations of format 1 in the order of ids.
+        "CREATE TABLE effect_backfill (after_id TEXT NOT NULL)",
+        "INSERT INTO effect_backfill SELECT '' FROM effect_observations LIMIT 1",
         # A probe's record, for each service, tool and tenant.
         "CREATE TABLE effect_probes (id TEXT PRIMARY KEY, record TEXT NOT NULL)",
         # The operation to which a probe first gave each ref. `id` is a digest of probe and ref.

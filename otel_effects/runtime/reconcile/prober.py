@@ -15,8 +15,10 @@ from otel_effects.contracts.registry import Tool, declared_tools
 from otel_effects.core.admission import next_key
 from otel_effects.core.advice import Assessment, State
 from otel_effects.core.evidence import (
+    Act,
     Authority,
     Outcome,
+    Relation,
     ResolutionKind,
     SpanId,
 )
@@ -37,11 +39,13 @@ from otel_effects.runtime.reconcile.readings import (
 )
 from otel_effects.runtime.reconcile.session_context import session_context
 from otel_effects.runtime.reconcile.sessions import Choice, Owner, ProbeSessions
+from otel_effects.runtime.reconcile.undo import SUFFIX, Undoer
 from otel_effects.runtime.workers import resolve, spawn
 from otel_effects.store.record import Record
 from otel_effects.telemetry.diagnostics import warn
 
 _Result = TypeVar("_Result")
+_Work = Callable[[], None]  # Calls the user's code, so it runs outside any transaction.
 
 MIN_PROBE_INTERVAL = 1.0  # However fast an agent retries, the provider is asked no faster.
 CHECK_TIMEOUT = 30.0  # For an outcome check and for `recover`.
@@ -64,6 +68,7 @@ class Prober:
     def __init__(self, ledger: Ledger, capacity: Capacity) -> None:
         self._ledger = ledger
         self.capacity = capacity
+        self.undoer = Undoer(ledger, self._operation_of, self._may_be_other_account)
         self.sessions = ProbeSessions(on_offer=self._stop_waiting)
         # The operations whose probe is due and waits for a session, and whose session that is.
         self.waiting: dict[str, Owner] = {}
@@ -97,11 +102,17 @@ class Prober:
         """Whether a tool in this process has dispatched or retried the operation."""
         return operation_id in self._owners
 
+    def tools(self) -> dict[str, Tool]:
+        """The declared tools, and the undo of each that has one."""
+        declared = declared_tools()
+        undos = {name + SUFFIX: self.undoer.tool_for(tool) for name, tool in declared.items()}
+        return {**{name: undo for name, undo in undos.items() if undo}, **declared}
+
     def tool_of(self, record: Record) -> Tool | None:
         """The tool that may probe the operation. None if that could be another account's."""
         if owner := self._owners.get(record.subject.id):
             return owner
-        tool = declared_tools().get(record.subject.tool)
+        tool = self.tools().get(record.subject.tool)
         return None if tool is None or tool.has_namesake else tool
 
     def _may_be_other_account(self, tool: Tool, operation_id: str) -> bool:
@@ -147,51 +158,91 @@ class Prober:
             transaction.add(record, skipped)
 
     def check(self, operation_id: str, *, eager: bool = False) -> Check:
-        """Run the probe or the outcome check that is due. `eager` probes before it is due."""
+        """Run the undo, the probe or the outcome check that is due. `eager` probes before it is
+        due. The work is claimed in a transaction, and is done once that has ended."""
         with self._ledger.transaction() as transaction:
-            record = transaction.get(operation_id)
-            if record is None:
-                return Check.DONE
-            if (tool := self.tool_of(record)) is None:
-                return Check.NO_TOOL
-            if (
-                not eager
-                and self._may_be_other_account(tool, operation_id)
-                and transaction.has_live_writer(record)
-            ):
-                return Check.NO_TOOL  # The process that sent it has the right tool.
-            if record.claimed_until > transaction.now:
-                return Check.CLAIMED
-            if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
-                return Check.DONE
-            so_far = transaction.assess(record)
-            probing = _is_due(so_far.awaited_probe_at, transaction.now) or (
-                eager and _may_probe_early(operation_id, so_far, tool, transaction.now)
-            )
-            choice = None
-            if (
-                probing
-                and _probing_tool(tool)
-                and not (choice := self._await_session(record, tool, so_far))
-            ):
-                return Check.NO_SESSION
-            if probing or _is_due(so_far.outcome_check_at, transaction.now):
-                # Should a probe outlast the claim, the worst outcome is a second probe.
-                record.claimed_until = transaction.now + self._ledger.settings.lease
+            work = self._claim_work(transaction, operation_id, eager=eager)
+        if isinstance(work, Check):
+            return work
+        work()
+        return Check.DONE
+
+    def _claim_work(
+        self, transaction: LedgerTransaction, operation_id: str, *, eager: bool
+    ) -> _Work | Check:
+        if (record := transaction.get(operation_id)) is None:
+            return Check.DONE
+        if (tool := self.tool_of(record)) is None:
+            return Check.NO_TOOL
+        is_doubtful = not eager and self._may_be_other_account(tool, operation_id)
+        if is_doubtful and transaction.has_live_writer(record):
+            return Check.NO_TOOL  # The process that sent it has the right tool.
+        if record.claimed_until > transaction.now:
+            return Check.CLAIMED
+        if self.capacity.is_paused(tool.contract.name, record.tenant, transaction.now):
+            return Check.DONE
+
+        so_far = transaction.assess(record)
+        # A probe for which a caller or a person is waiting goes before an undo.
+        if (undo := so_far.history.open_undo) and not (eager or so_far.history.probe_asked_at):
+            work = self._undo_work(transaction, record, tool, undo)
+        else:
+            work = self._reading_work(transaction, record, tool, so_far, eager=eager)
+        if not isinstance(work, Check):
+            # Should the work outlast the claim, the worst outcome is a second probe.
+            record.claimed_until = transaction.now + self._ledger.settings.lease
             transaction.save(record)
-            if record.claimed_until <= transaction.now:
-                return Check.DONE
             # The process that reviewed the deadline may not have known of the outage.
             self.note_skipped_probe(transaction, record)
+        return work
 
-        operation = self._operation(record, so_far.history, tool)
-        if choice:
-            operation._session = choice.session  # Its caller's request may have ended since.
-        if probing:
-            self._probe(tool, operation, may_be_elsewhere=bool(choice and not choice.is_certain))
-        else:
-            self._check_outcome(tool, operation)
-        return Check.DONE
+    def _undo_work(
+        self, transaction: LedgerTransaction, record: Record, tool: Tool, undo: Act
+    ) -> _Work | Check:
+        if self._may_be_other_account(tool, record.subject.id):
+            # In another account, the same ref may name something that must stay.
+            warn(
+                f"an undo of {tool.contract.name} is left to the process that made the call, since "
+                "a factory may have made this one's tool for another account. Declare the tool at "
+                "module level to let any process undo"
+            )
+            return Check.NO_TOOL
+        if not self.undoer.begin(transaction, record, tool, undo):
+            return Check.DONE
+        return partial(self.undoer.carry_out, record, tool, undo)
+
+    def _reading_work(
+        self,
+        transaction: LedgerTransaction,
+        record: Record,
+        tool: Tool,
+        so_far: Assessment,
+        *,
+        eager: bool,
+    ) -> _Work | Check:
+        """The probe that is due, or else the outcome check."""
+        now, choice = transaction.now, None
+        probing = _is_due(so_far.awaited_probe_at, now) or (
+            eager and _may_probe_early(record.subject.id, so_far, tool, now)
+        )
+        if not (probing or _is_due(so_far.outcome_check_at, now)):
+            transaction.save(record)  # Corrects the time at which the row says that it is due.
+            return Check.DONE
+        needs_session = probing and _probing_tool(tool)
+        if needs_session and not (choice := self._await_session(record, tool, so_far)):
+            return Check.NO_SESSION
+
+        def read() -> None:
+            operation = self._operation(record, so_far.history, tool)
+            if choice:
+                operation._session = choice.session  # Its caller's request may have ended since.
+            if probing:
+                is_unsure = bool(choice and not choice.is_certain)
+                self._probe(tool, operation, may_be_elsewhere=is_unsure)
+            else:
+                self._check_outcome(tool, operation)
+
+        return read
 
     def _release_claim(self, transaction: LedgerTransaction, operation_id: str) -> Record | None:
         """The record to which to add what was found. None if it no longer takes evidence."""
@@ -202,10 +253,13 @@ class Prober:
             transaction.save(record)  # An upsert may have overwritten it while we looked.
         return None
 
+    def _operation_of(self, record: Record, tool: Tool) -> Operation:
+        return self._operation(record, History(record.evidence), tool)
+
     def _operation(self, record: Record, history: History, tool: Tool) -> Operation:
         operation = Operation(
             record,
-            (history.live or history.attempts)[0].request_hash,
+            (history.live or history.attempts or history.dispatched)[0].request_hash,
             next_key(record.subject.id, history),
             partial(tool.hash_of, secret=self._ledger.settings.hash_key),
         )
@@ -254,6 +308,9 @@ class Prober:
             )
             key = operation._key if operation._key_taken else None
             blind |= not tool.contract.can_find(History(record.evidence).live, by_key=key)
+            # An undo may have deleted the effect, so its absence says nothing against the write.
+            undone = (link.relation for link in History(record.evidence).undo_links)
+            blind |= not own.matches and Relation.UNDONE_BY in undone
             if blind and authority is Authority.AUTHORITATIVE:
                 authority = Authority.PARTIAL
             reading = reading_of(
