@@ -1,12 +1,18 @@
 """A finished span, whatever it was read from."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from otel_effects.core.evidence import SpanId
 
 NANOSECONDS = 10**9
+
+
+class SpanEvent(NamedTuple):
+    name: str
+    attributes: Mapping[str, object]
 
 
 class SpanData(Struct, kw_only=True):
@@ -20,6 +26,8 @@ class SpanData(Struct, kw_only=True):
     scope: str = ""
     failed: bool = False
     exception_type: str | None = None
+    # In order. Some producers put a tool's arguments in one. A reader may leave out `exception`.
+    events: tuple[SpanEvent, ...] = ()
 
 
 def nanoseconds(seconds: float) -> int:
