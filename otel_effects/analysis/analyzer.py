@@ -15,6 +15,7 @@ from otel_effects.core.patterns.calls import resolution_times
 from otel_effects.core.patterns.findings import Finding
 from otel_effects.core.patterns.rules import Sensitivity, scan
 from otel_effects.telemetry.activity import read_call
+from otel_effects.telemetry.attributes import OPERATION_ID
 from otel_effects.telemetry.decode import decode, gap_left_by
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.third_party.grouping import is_same_call, join, layers_of, outer_layers
@@ -57,17 +58,18 @@ class Analyzer:
         self._spool.close()
         self._writers.close()
 
-    def add(self, span: SpanData, file: str, line: int) -> None:
+    def add(self, span: SpanData, file: str, place: str) -> bool:
+        """Returns whether the span is about a tool call."""
         self.spans += 1
         self._writers.add(span)
         try:
             decoded = decode(span)
         except Malformed as error:
-            count, first = self.malformed.get(str(error), (0, f"{file}:{line}"))
+            count, first = self.malformed.get(str(error), (0, file + place))
             self.malformed[str(error)] = count + 1, first
             if gap := gap_left_by(span.attributes, str(error), span.end, span.id):
                 self._spool.add_evidence(*gap)
-            return
+            return True
         if decoded:
             subject, evidence = decoded
             self._spool.add_evidence(subject, evidence)
@@ -75,10 +77,16 @@ class Analyzer:
                 self._spool.add_activity(activity)
             own_tool = subject.tool if isinstance(evidence, Attempt) else None
             self._spool.add_span(span, own_tool=own_tool or None)
-        else:
-            tool_span = read_tool_span(span)
-            call = self._contracts.reduce(tool_span) if tool_span else None
-            self._spool.add_span(span, call=call)
+            return True
+        tool_span = read_tool_span(span)
+        call = self._contracts.reduce(tool_span) if tool_span else None
+        self._spool.add_span(span, call=call)
+        return call is not None
+
+    def add_gap(self, operation_id: str, now: float) -> None:
+        """A span of the operation was damaged, so no verdict may rest on what is absent."""
+        if gap := gap_left_by({OPERATION_ID: operation_id}, "a record was damaged", now):
+            self._spool.add_evidence(*gap)
 
     def operations(self, now: float) -> Iterator[Analysed]:
         """Call this once, after the last span."""

@@ -1,81 +1,104 @@
-"""Reads a trace file: a request on each line, or pretty-printed documents; plain or gzip."""
+"""Reads a trace file of any format into spans. Damage costs only the records that it touches."""
 
 import codecs
-import gzip
 import io
-import json
-import zlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from otel_effects.analysis.document import Document
-from otel_effects.telemetry.otlp_json import NotOtlp, spans_of
+from otel_effects.analysis.formats.otlp_protobuf import read_request
+from otel_effects.analysis.formats.table import READERS, Format, format_of
+from otel_effects.analysis.reading import frames
+from otel_effects.analysis.reading.csv_text import csv_records, find_header
+from otel_effects.analysis.reading.json_text import JsonText
+from otel_effects.analysis.reading.records import BadRecord, Damage, Record, operations_named_in
+from otel_effects.analysis.reading.streams import as_utf8, decompressed, look_ahead
 from otel_effects.telemetry.span_data import SpanData
 
-# A longer line is streamed, since parsed JSON takes many times the memory of its text.
-_LONGEST_PARSED_LINE = 8 * 1024 * 1024
-_GZIP_MAGIC = b"\x1f\x8b"
+_HEAD = 64 * 1024
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # Windows PowerShell's `>` writes it.
+_UNREAD = {b"PAR1": "Parquet", b"PK\x03\x04": "a zip archive or a workbook"}
+_OTLP_OR_GZIP = re.compile(rb'\x1f\x8b|[^"]*"resource(Spans|Metrics|Logs)"')
 
 
-class BadTraceFile(Exception):
-    """The message is one line: file, line and cause."""
+class Found(NamedTuple):
+    place: str  # Follows the file's name in a message.
+    span: SpanData
+    format: Format
 
 
-def read_spans(
-    file: io.BufferedReader, name: str, warn: Callable[[str], None]
-) -> Iterator[tuple[int, SpanData]]:
-    """Each span with the line on which it ends."""
-    document: Document | None = None
-    line = began = 1
-    seen_otlp = False
+def read_spans(file: io.BufferedReader, given: Format | None = None) -> Iterator[Found | Damage]:
+    """Text that is no trace is reported once, at the end. In the console exporter's output it is
+    not reported, because the program prints to the same stream."""
+    broken: list[Damage] = []
+    foreign: Damage | None = None
+    others, operations, is_console = 0, set[str](), False
+    for item in _contents(decompressed(file, broken), given):
+        if isinstance(item, Found):
+            is_console |= item.format is Format.CONSOLE
+            yield item
+        elif item.foreign:
+            others += foreign is not None
+            foreign = foreign or item
+            operations |= item.operations
+        elif not (broken and item.cut_off):
+            yield item
+    if foreign and not is_console:
+        cause = foreign.cause + (f"; likewise {others} more" if others else "")
+        yield foreign._replace(cause=cause, operations=frozenset(operations))
+    yield from broken
+
+
+def holds_traces(head: bytes) -> bool:
+    """Whether a file that starts with these bytes holds traces, as opposed to a tool list."""
+    items = read_spans(io.BufferedReader(io.BytesIO(head)))
+    return bool(_OTLP_OR_GZIP.match(head)) or any(isinstance(item, Found) for item in items)
+
+
+def _contents(file: io.BufferedReader, given: Format | None) -> Iterator[Found | Damage]:
+    head, file = look_ahead(file, _HEAD)
+    if head.startswith(_UTF16):
+        head, file = look_ahead(as_utf8(file, "utf-16"), _HEAD)
+    if frames.is_framed(head):
+        yield from _requests(frames.requests(file), given)
+    elif given is Format.PROTOBUF or (given is None and frames.is_one_request(head)):
+        yield from _requests(frames.one_request(file), given)
+    elif kind := _UNREAD.get(head[:4]):
+        yield Damage("", f"this is {kind}; save it as JSON, JSON Lines or CSV", foreign=True)
+    elif b"\0" in head[:8]:
+        yield Damage("", "this is binary, or UTF-16 with no byte order mark", foreign=True)
+    elif header := find_header(head, lambda columns: format_of(columns) is not None):
+        yield from (_read(record, given) for record in csv_records(file, header))
+    else:
+        yield from (_read(record, given) for record in JsonText(file).records())
+
+
+def _requests(
+    requests: Iterator[tuple[str, bytes] | Damage], given: Format | None
+) -> Iterator[Found | Damage]:
+    for request in requests:
+        if isinstance(request, Damage):
+            yield request
+            continue
+        place, data = request
+        if data.startswith(b"{") and given is not Format.PROTOBUF:
+            for record in JsonText(io.BufferedReader(io.BytesIO(data))).records():
+                item = _read(record, given)._replace(place=place)
+                # The request has its whole length, so JSON that ends early is damaged.
+                yield item._replace(cut_off=False) if isinstance(item, Damage) else item
+        else:
+            for span in read_request(data, place):
+                yield span if isinstance(span, Damage) else Found(place, span, Format.PROTOBUF)
+
+
+def _read(record: Record | Damage, given: Format | None) -> Found | Damage:
+    if isinstance(record, Damage):
+        return record
+    if (name := given or format_of(record.fields)) is None:
+        keys = ", ".join(repr(key[:40]) for key in list(record.fields)[:4])
+        cause = f"an object with {keys} is not a span of a known format (see --format)"
+        return Damage(record.place, cause, operations_named_in(record.fields), foreign=True)
     try:
-        for line, piece in _pieces(file, name, warn):
-            if document is None:
-                piece = piece.removeprefix(codecs.BOM_UTF8)
-                if not piece.strip():
-                    continue
-                began = line
-                if (request := _parse(piece)) is not None:
-                    yield from ((line, span) for span in spans_of(request))
-                    seen_otlp = True
-                    continue
-                if b"\0" in piece[:8]:
-                    raise NotOtlp("this is binary or UTF-16, and OTLP/JSON is UTF-8 text")
-                document = Document()
-            # With its newline, a line cut off inside a string would look invalid, not unfinished.
-            yield from ((line, span) for span in document.feed(piece.rstrip(b"\r\n")))
-            seen_otlp |= document.is_otlp
-            if document.complete:
-                document = None
-        if document and not seen_otlp:
-            raise NotOtlp("the JSON ends early, with no resourceSpans")
-    except NotOtlp as error:
-        where = f", in the request that starts on line {began}" if began != line else ""
-        raise BadTraceFile(f"{name}:{line}: not OTLP/JSON: {error}{where}") from None
-    finally:
-        if document:
-            document.abandon()
-    if document:
-        warn(f"{name}:{line}: the last request is cut off; the rest was analysed")
-
-
-def _parse(line: bytes) -> object:
-    try:
-        return json.loads(line.decode())
-    except (ValueError, RecursionError):
-        return None  # The streaming parser then decides if the request is unfinished or invalid.
-
-
-def _pieces(
-    file: io.BufferedReader, name: str, warn: Callable[[str], None]
-) -> Iterator[tuple[int, bytes]]:
-    """Numbered lines, a long one in several pieces."""
-    line = 1
-    try:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
-        while piece := stream.readline(_LONGEST_PARSED_LINE):
-            yield line, piece
-            line += piece.endswith(b"\n")
-    except EOFError:
-        warn(f"{name}:{line}: the gzip data is cut off; the rest was analysed")
-    except (OSError, zlib.error) as error:
-        raise BadTraceFile(f"{name}:{line}: cannot be read: {error}") from None
+        return Found(record.place, READERS[name](record), name)
+    except BadRecord as error:
+        return Damage(record.place, f"{name}: {error}", operations_named_in(record.fields))

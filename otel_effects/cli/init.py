@@ -1,5 +1,6 @@
 """`otel-effects init`."""
 
+import io
 import sqlite3
 import sys
 from collections.abc import Iterable
@@ -9,18 +10,16 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from otel_effects.analysis.files import read_spans
 from otel_effects.analysis.writers import Writers
 from otel_effects.cli.output import BadUsage, JsonOption, StoreOption, print_json, say, warn
 from otel_effects.cli.servers import HeaderOption, UrlOption, named_server
-from otel_effects.cli.sources import open_source
 from otel_effects.cli.starter import starter_config
+from otel_effects.cli.traces import FormatOption, TraceFiles
 from otel_effects.contracts.contract import MAX_NAME
 from otel_effects.lint.definitions import (
     Definition,
     KnownTool,
     definitions,
-    holds_traces,
     known_tool,
     listed_tools,
     recorded_tools,
@@ -42,8 +41,8 @@ def init(
         list[str] | None,
         typer.Argument(
             metavar="[FILE | -- COMMAND...]",
-            help="OTLP/JSON traces, or an MCP tools/list result; - is stdin. By default, the "
-            "calls in the store. With --mcp, the command that starts the server.",
+            help="Traces, a folder of them, or an MCP tools/list result; - is stdin. By default, "
+            "the calls in the store. With --mcp, the command that starts the server.",
         ),
     ] = None,
     output: Annotated[
@@ -55,6 +54,7 @@ def init(
     url: UrlOption = None,
     headers: HeaderOption = None,
     store: StoreOption = None,
+    given_format: FormatOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a commented starter config. With --json, only list what it would hold."""
@@ -63,7 +63,8 @@ def init(
         return
     if sources and len(sources) > 1:
         raise BadUsage("init reads one file; for the command of an MCP server, add --mcp")
-    tools = _declarable(*(_in_file(sources[0]) if sources else _in_store(store)))
+    traces = TraceFiles(given_format)
+    tools = _declarable(*(_in_file(sources[0], traces) if sources else _in_store(store)))
     if as_json:
         for tool in tools:
             _describe(tool, *suggest(tool))
@@ -73,6 +74,7 @@ def init(
             "next: give each write a partial probe, try it with `otel-effects verify`, observe "
             "until `otel-effects readiness` says ready, and then switch on `mode: enforce`"
         )
+    traces.exit_if_damaged()
 
 
 def _init_proxy(server: "Server", output: str, *, as_json: bool) -> None:
@@ -127,11 +129,11 @@ def _in_store(url: str | None) -> tuple[list[KnownTool], str]:
         return recorded_tools(combined.records(store)), "the store"
 
 
-def _in_file(source: str) -> tuple[list[KnownTool], str]:
-    with open_source(source) as (file, label):
-        if holds_traces(file):
-            return _traced((span for _, span in read_spans(file, label, warn)), label), label
-        return listed_tools(file, label, warn), label
+def _in_file(source: str, traces: TraceFiles) -> tuple[list[KnownTool], str]:
+    with traces.or_list(source) as (opened, label):
+        if isinstance(opened, io.BufferedReader):
+            return listed_tools(opened, label, warn), label
+        return _traced(opened, label), label
 
 
 def _traced(spans: Iterable[SpanData], label: str) -> list[KnownTool]:

@@ -5,7 +5,6 @@ from importlib.metadata import entry_points
 
 import typer
 
-from otel_effects.analysis.files import BadTraceFile
 from otel_effects.cli import (
     analyze,
     demo,
@@ -58,7 +57,7 @@ for plugin in entry_points(group="otel_effects.commands"):
 def main() -> None:
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="otel-effects", standalone_mode=False)
-    except (BadSource, BadTraceFile, BadUsage, ContractError, NotResolved, StoreError) as error:
+    except (BadSource, BadUsage, ContractError, NotResolved, StoreError) as error:
         say(f"error: {error}")
         code = BAD_INPUT
     except typer.TyperException as error:

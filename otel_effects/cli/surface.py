@@ -1,11 +1,12 @@
 """`otel-effects surface`: check what a set of tools lets an agent do."""
 
+import io
 import json
 import os
 import re
 import sys
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
 import typer
@@ -20,7 +21,8 @@ from otel_effects.cli.output import (
     say,
     warn,
 )
-from otel_effects.cli.sources import ConfigOption, open_source
+from otel_effects.cli.sources import ConfigOption
+from otel_effects.cli.traces import TraceFiles
 from otel_effects.config.loader import Config, read_config
 from otel_effects.contracts.validation import suggestion
 from otel_effects.lint import imported, live, rules
@@ -31,6 +33,7 @@ from otel_effects.lint.errors import BadSource, TooComplex
 from otel_effects.lint.findings import Finding, Severity
 from otel_effects.lint.manifest import Manifest, parse
 from otel_effects.lint.schema import some
+from otel_effects.lint.traced import recorded_definitions
 
 app = typer.Typer(
     help="Lint, compare and export tool definitions.",
@@ -39,7 +42,8 @@ app = typer.Typer(
 
 _TIMEOUT = 30.0
 _SOURCES = (
-    "A JSON file, - for stdin, an MCP server's URL, or a Surface as module:name or file.py:name."
+    "A JSON file or traces, - for stdin, an MCP server's URL, or a Surface as module:name or "
+    "file.py:name."
 )
 _Source = Annotated[str | None, typer.Argument(metavar="[SOURCE]", help=_SOURCES)]
 _Stdio = Annotated[
@@ -88,6 +92,7 @@ def lint(
     else:
         _print_findings(findings)
         say(f"{len(manifest.tools)} tool(s): " + ", ".join(f"{counts[s]} {s}" for s in Severity))
+    origin.traces.exit_if_damaged()
     if counts[Severity.ERROR]:
         raise typer.Exit(FINDINGS)
 
@@ -127,6 +132,8 @@ def diff(
             rows = (asdict(change).values() for change in changes)
             print_table(("impact", "change", "tool", "detail"), rows)
         say(f"{len(changes)} change(s): " + ", ".join(f"{counts[i]} {i}" for i in Impact))
+    for origin in origins:
+        origin.traces.exit_if_damaged()
     if counts[Impact.BREAKS] or counts[Impact.WIDENS]:
         was, now = (side.header.version or "none" for side in (before, after))
         if not versioned:
@@ -144,8 +151,9 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Print the JSON to keep for a later diff."""
-    manifest = _Origin(source, stdio, headers, timeout).read()
-    sys.stdout.write(json.dumps(manifest.to_json(), indent=None if as_json else 2) + "\n")
+    origin = _Origin(source, stdio, headers, timeout)
+    sys.stdout.write(json.dumps(origin.read().to_json(), indent=None if as_json else 2) + "\n")
+    origin.traces.exit_if_damaged()
 
 
 @dataclass(frozen=True)
@@ -154,6 +162,7 @@ class _Origin:
     command: str | None
     headers: list[str] | None
     timeout: float
+    traces: TraceFiles = field(default_factory=TraceFiles)
 
     def __post_init__(self) -> None:
         if (self.source is None) == (self.command is None):
@@ -190,8 +199,10 @@ class _Origin:
             return imported.from_reference(self.source, self.timeout)
         if self.source.endswith(".py"):
             raise BadUsage(f"{self.source}: name the Surface in it, as in {self.source}:surface")
-        with open_source(self.source) as (file, _):
-            return read_json(file)
+        with self.traces.or_list(self.source) as (opened, label):
+            if isinstance(opened, io.BufferedReader):
+                return read_json(opened)
+            return recorded_definitions(opened, label, warn)
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -27,7 +27,6 @@ _READ_VERB = re.compile(
     r"(get|list|search|find|read|fetch|describe|show|query|look_?up)([A-Z_.-]|$)"
 )
 _SECOND_VERB = re.compile(r"[_.-](and|or|then)[_.-]|[a-z](And|Or|Then)[A-Z]")  # get_or_create
-_TRACES = re.compile(rb'\x1f\x8b|[^"]*"resource(Spans|Metrics|Logs)"')
 
 
 @dataclass(slots=True)
@@ -69,17 +68,13 @@ def suggest(tool: KnownTool) -> tuple[str, str]:
     return "one_shot", "a guess: nothing says that it only reads"
 
 
-def holds_traces(file: io.BufferedReader) -> bool:
-    return bool(_TRACES.match(file.peek()))
-
-
 def listed_tools(
     file: io.BufferedReader, name: str, warn: Callable[[str], None]
 ) -> list[KnownTool]:
     try:
         found = definitions(read_json(file), lambda problem: warn(f"{name}: {problem}"))
     except ValueError as error:
-        raise BadSource(f"{name}: neither OTLP/JSON nor a tool list: {error}") from None
+        raise BadSource(f"{name}: neither traces nor a tool list: {error}") from None
     return list({tool.name: known_tool(tool) for tool in found if not tool.built_in}.values())
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from otel_effects.analysis import files
+from otel_effects.analysis.reading import json_text
 from tests.support.cli import cli
 from tests.support.evidence import DATA
 from tests.support.otlp import lines, request, span
@@ -44,7 +44,7 @@ def test_every_form_of_a_file_gives_the_same_result(analyze, form):
 
 def test_a_line_too_long_to_parse_at_once_is_streamed(analyze, monkeypatch):
     expected = analyze(CLEAN, "--json")
-    monkeypatch.setattr(files, "_LONGEST_PARSED_LINE", 1000)
+    monkeypatch.setattr(json_text, "_LONGEST_PARSED_LINE", 1000)
     assert analyze(CLEAN, "--json") == expected
 
 
@@ -81,35 +81,34 @@ def damaged(**fields):
     [
         (b"time,tool\n1,send\n", 1, "invalid JSON"),
         (CLEAN + b"panic: out of disk\n" + CLEAN, 4, "invalid JSON"),
-        (CLEAN[:500] + b"\n" + CLEAN, 2, "in the request that starts on line 1"),
+        (CLEAN[:500] + b"\n" + CLEAN, 1, "invalid JSON"),
         (b'{\n  "resourceSpans": [\n    oops\n', 3, "invalid JSON"),
-        (b'{"data": [{"traceID": "1"}]}\n', 1, "found one with 'data'"),
-        (b'{\n"resource_spans": []\n}', 3, "found one with 'resource_spans'"),
-        (b'{"name": "cut', 1, "no resourceSpans"),
-        (b"[1, 2]", 1, "expected an object"),
-        (b"null\n", 1, "expected an object"),
+        (b'{"data": [{"traceID": "1"}]}\n', 1, "an object with 'traceID' is not a span"),
+        (b'{"name": "cut', 1, "the JSON ends early"),
+        (b"[{}, 2]", 1, "expected an object"),
+        (b"null\n", 1, "invalid JSON"),
         (b'{"resourceSpans": {}}', 1, "must be an array"),
-        (b'{"resourceSpans":\n [{"scopeSpans": [7]}]}', 2, "scopeSpans must be an array"),
+        (b'{"resourceSpans":\n [{"scopeSpans": [7]}]}', 2, "expected an object"),
         (b'{"x": ' + b"[" * 100_000, 1, "nested more than"),
-        (CLEAN.decode().encode("utf-16"), 1, "UTF-16"),
-        (b"\x1f\x8b" + b"junk" * 9, 1, "cannot be read"),
-        (damaged(traceId="q83vEjRWeJCrze8SNFZ4kA=="), 1, "traceId is missing or not hex"),
+        (CLEAN.decode().encode("utf-16-le"), None, "UTF-16"),
+        (b"\x1f\x8b" + b"junk" * 9, None, "cannot be read"),
+        (b"PAR1\x15\x04", None, "this is Parquet"),
+        (damaged(traceId="q83vEjRWeJA="), 1, "traceId is missing or not hex"),
         (damaged(status={"code": "Error"}), 1, "status code"),
         (damaged(startTimeUnixNano="noon"), 1, "startTimeUnixNano"),
         (damaged(attributes={"a": 1}), 1, "attributes must be an array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_not_otlp_json_gets_one_line_with_file_line_and_cause(analyze, data, line, cause):
+def test_what_is_not_a_span_gets_one_line_with_file_line_and_cause(analyze, data, line, cause):
     finished = analyze(data)
-    assert f"traces.jsonl:{line}: " in finished.complaint
+    assert (f"traces.jsonl:{line}: " if line else "traces.jsonl: ") in finished.complaint
     assert cause in finished.complaint
-    assert finished.out == ""
+    assert finished.out == (analyze(CLEAN).out if CLEAN in data else "")
 
 
-def test_a_missing_file_and_a_folder_are_named(tmp_path):
+def test_a_missing_file_is_named(tmp_path):
     assert "nope: No such file" in cli("analyze", tmp_path / "nope").complaint
-    assert "Is a directory" in cli("analyze", tmp_path).complaint
 
 
 def test_an_empty_file_says_that_it_has_no_tool_calls(analyze):
