@@ -6,16 +6,10 @@ from collections.abc import Iterator
 from otel_effects.lint.findings import Fault, Severity
 from otel_effects.lint.manifest import Tool
 from otel_effects.lint.names import CHANGES, DESTROYS, READS, words
+from otel_effects.lint.powers import free_power, is_free_text
 from otel_effects.lint.schema import Schema, some
 
 _ACTIONS = CHANGES | READS | {"download", "run"}
-_RUNS = frozenset({
-    "bash", "eval", "evaluate", "exec", "execute", "graphql", "python", "shell", "sql", "terminal",
-})  # fmt: skip
-_PROGRAMS = frozenset({"sql", "sql_query", "raw_query", "shell_command", "command_line"})
-# These count only if the tool's name says that it runs things: a `code` is often a coupon.
-_MAYBE_PROGRAMS = frozenset({"cmd", "code", "command", "query", "script", "statement"})
-_ADDRESSES = frozenset({"endpoint", "path", "uri", "url"})
 _FIELD_MAPS = frozenset({
     "attributes", "changes", "data", "fields", "patch", "payload", "properties", "updates",
     "values",
@@ -28,17 +22,12 @@ _NARROW = "Replace the tool with one verb for each intent, with typed arguments.
 def broad_verb(tool: Tool) -> Iterator[Fault]:
     severity = Severity.WARNING if tool.class_is_stated and not tool.writes else Severity.ERROR
     name = set(words(tool.name))
-    free = {_snake(k): k for k, schema in tool.arguments.items() if _is_free_text(schema)}
-    runs = name & _RUNS or words(tool.name)[:1] == ["run"]  # Elsewhere, "run" is a noun.
-    programs = _PROGRAMS | _MAYBE_PROGRAMS if runs else _PROGRAMS
     maps = [
         k for k, v in tool.arguments.items() if _snake(k) in _FIELD_MAPS and _takes_any_fields(v)
     ]
     optional = tool.arguments.keys() - tool.schema.required
-    if found := sorted(free.keys() & programs):
-        yield Fault(severity, f"The tool runs any text in `{free[found[0]]}`.", _NARROW)
-    elif (found := sorted(free.keys() & _ADDRESSES)) and _takes_http_method(tool):
-        yield Fault(severity, f"The tool requests any `{free[found[0]]}`.", _NARROW)
+    if power := free_power(tool):
+        yield Fault(severity, power, _NARROW)
     elif tool.surely_writes and maps:
         yield Fault(Severity.ERROR, f"The tool writes any field in `{maps[0]}`.", _NARROW)
     elif tool.writes and name & {"edit", "modify", "update"} and len(optional) >= _MANY_OPTIONS:
@@ -56,7 +45,7 @@ def multiplexed_verb(tool: Tool) -> Iterator[Fault]:
             not options
             and _snake(argument) in ("action", "operation")
             and tool.writes
-            and _is_free_text(tool.arguments[argument])
+            and is_free_text(tool.arguments[argument])
         ):
             yield Fault(Severity.WARNING, f"`{argument}` names any operation, in free text.", fix)
         # A `method` of card or invoice is a detail of one operation.
@@ -109,10 +98,6 @@ def _snake(name: str) -> str:
     return "_".join(words(name))
 
 
-def _is_free_text(schema: Schema) -> bool:
-    return any(b.values is None and not b.every("pattern") for b in schema.taking("string"))
-
-
 def _is_open(schema: Schema) -> bool:
     """A map whose values have a schema is meant to have any keys."""
     return not schema.closed and not any(schema.every("additionalProperties", dict))
@@ -130,15 +115,6 @@ def _takes_any_fields(schema: Schema) -> bool:
         b.every("type") and not (b.properties or b.closed or b.every("propertyNames"))
         for b in schema.taking("object")
     )
-
-
-def _takes_http_method(tool: Tool) -> bool:
-    for name, schema in tool.arguments.items():
-        if _snake(name) in ("method", "http_method"):
-            options = {option.upper() for option in _options(tool, name)}
-            says_http = {"api", "http", "request"} & {*words(tool.name), *words(name)}
-            return bool({"POST", "PUT", "PATCH"} & options or (_is_free_text(schema) and says_http))
-    return False
 
 
 def _options(tool: Tool, argument: str) -> list[str]:
