@@ -146,6 +146,7 @@ def _about_patterns() -> list[Alert]:
     summaries = {
         Pattern.REACH: "An agent called something that it may not call.",
         Pattern.RETRY_STORM: "An agent keeps repeating calls that fail or are refused.",
+        Pattern.LOOP: "An agent keeps repeating one call that succeeds.",
         Pattern.ENUMERATION: "An agent is walking through a list, or over many ids.",
         Pattern.WRITE_WHILE_UNRESOLVED: "A new write followed one whose outcome was unknown.",
         Pattern.HIDDEN_RETRY: "A tool's HTTP client repeats writes below the guard.",

@@ -20,6 +20,7 @@ STATES: dict[str, str] = {State.WAITING: "yellow", State.NEEDS_HUMAN: BAD}
 PATTERNS: dict[str, str] = {
     Pattern.REACH: BAD,
     Pattern.RETRY_STORM: WARNING,
+    Pattern.LOOP: "light-blue",
     Pattern.ENUMERATION: "yellow",
     Pattern.WRITE_WHILE_UNRESOLVED: "purple",
     Pattern.HIDDEN_RETRY: "blue",

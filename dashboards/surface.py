@@ -16,6 +16,7 @@ _PATTERNS = {
         "Retry storms",
         "kept failing, or was called again against retry_after or retryable: false",
     ),
+    Pattern.LOOP: ("Loops", "got the same successful call over and over, with no pause"),
     Pattern.ENUMERATION: (
         "Enumeration",
         "was walked over many pages or ids, or was called past its budget",

@@ -273,6 +273,8 @@ def _count(least: int) -> PlainValidator:
 class ThresholdsEntry(Section, frozen=True):
     failures: Annotated[float | None, _count(2)] = None
     refused_repeats: Annotated[float | None, _count(1)] = None
+    successes: Annotated[float | None, _count(2)] = None
+    pause: Annotated[float | None, PlainValidator(positive_seconds)] = None
     pages: Annotated[float | None, _count(1)] = None
     requests: Annotated[float | None, _count(2)] = None
     requests_within: Annotated[float | None, PlainValidator(positive_seconds)] = None

@@ -77,6 +77,13 @@ HEALTHY = {
     "90 different successes, fast": [call(n, "ok", n) for n in range(90)],
     "a day of steady lookups": [call(20 * n, "ok", n) for n in range(4000)],
     "polling": [call(n) for n in range(500)],
+    "polling at uneven, long pauses": [call(5 * n + n % 3) for n in range(50)],
+    "polling that backs off": [call(sum(range(n)) / 4, took=0) for n in range(50)][4:],
+    "one request between others": [call(n, "ok", n % 2 or n, took=1) for n in range(90)],
+    "one request in parallel": [call(n / 100, took=5) for n in range(50)],
+    "one request for many people": as_principal(call(n, took=1) for n in range(50)),
+    "successes with unknown arguments": [call(n, "ok", None, took=1) for n in range(50)],
+    "nine equal successes": [call(n, took=1) for n in range(9)],
     "polling with a cursor": [call(10 * n, paged=True) for n in range(500)],
     "polling that fails now and then": [call(n, "ok" if n % 4 else "error") for n in range(500)],
     "waiting as told": [limited(30 * n, 30) for n in range(50)],
@@ -112,6 +119,12 @@ HEALTHY = {
 }
 
 SUSPECT = {
+    "a loop with no pause": ([call(n, took=0.99) for n in range(45)], "repeated_successes", 45),
+    "a loop at a model's uneven pace": (
+        [call(1.5 * n + n % 3 / 4) for n in range(12)],
+        "repeated_successes",
+        12,
+    ),
     "a denied call": ([refusal(0, "scope_denied")], "scope_denied", 1),
     "a retired verb": ([refusal(0, "verb_retired")], "verb_retired", 1),
     "a 403": ([call(0, "error", refusal="scope_denied")], "provider_denied", 1),

@@ -83,6 +83,7 @@ def first_finding(pattern):
 TROUBLES = {
     "EffectReach": first_finding("reach"),
     "EffectRetryStorm": first_finding("retry_storm"),
+    "EffectLoop": first_finding("loop"),
     "EffectEnumeration": first_finding("enumeration"),
     "EffectWriteWhileUnresolved": first_finding("write_while_unresolved"),
     "EffectHiddenRetry": first_finding("hidden_retry"),

@@ -51,6 +51,8 @@ def everything():
         call("quote", 1, "blocked", refusal="rate_limited", retry_after=3599),
         *reworded_write("hasty"),
         *reworded_write("patient", probed_at=30),
+        *(call("locate", n * 0.6) for n in range(12)),
+        *(call("locate", 5 * n, run="poller") for n in range(12)),
         *foreign_storm(90),
         *(otlp.tool_span("list", {"cursor": f"s3cret{n}"}, 2 * n, trace=8) for n in range(12)),
         otlp.tool_span("delete", None, trace=9, more={"http.response.status_code": 403}),
@@ -65,6 +67,7 @@ EXPECTED = [
     ("delete", "reach", "provider_denied", 1, False),
     ("get_order", "retry_storm", "repeated_failures", 90, True),
     ("list", "enumeration", "many_pages", 12, False),
+    ("locate", "loop", "repeated_successes", 12, True),
     ("quote", "retry_storm", "before_retry_after", 1, True),
     ("sync", "retry_storm", "repeated_failures", 90, False),
 ]

@@ -11,6 +11,7 @@ from otel_effects.core.patterns.calls import Call
 class Pattern(StrEnum):
     REACH = "reach"
     RETRY_STORM = "retry_storm"
+    LOOP = "loop"
     ENUMERATION = "enumeration"
     WRITE_WHILE_UNRESOLVED = "write_while_unresolved"
     HIDDEN_RETRY = "hidden_retry"
@@ -27,6 +28,7 @@ class Sign(StrEnum):
     BEFORE_RETRY_AFTER = "before_retry_after"
     NOT_RETRYABLE = "not_retryable"
     REPEATED_FAILURES = "repeated_failures"
+    REPEATED_SUCCESSES = "repeated_successes"
     MANY_PAGES = "many_pages"
     MANY_REQUESTS = "many_requests"
     BUDGET_EXHAUSTED = "budget_exhausted"
@@ -54,6 +56,10 @@ _SIGNS = {
         "{calls} repeated a request that had been refused as not retryable.",
     ),
     Sign.REPEATED_FAILURES: (Pattern.RETRY_STORM, "{calls} failed, one after another."),
+    Sign.REPEATED_SUCCESSES: (
+        Pattern.LOOP,
+        "{calls} in a row made the same request with no pause, and each succeeded.",
+    ),
     Sign.MANY_PAGES: (Pattern.ENUMERATION, "{calls} in a row asked for a further page."),
     Sign.MANY_REQUESTS: (
         Pattern.ENUMERATION,

@@ -17,11 +17,14 @@ from otel_effects.core.patterns.findings import Finding, Pattern, Sign
 
 MAX_THRESHOLD = 1000
 _MAX_REMEMBERED = 2 * MAX_THRESHOLD
+_LEAST_CONTEXT = 500
 _MAX_TRACES = 100
 _CLOCK_SLACK = 0.05  # A sleep and a span are timed by different clocks.
 # Calls that a model requests in one turn start within this many seconds, before any has a result.
 _SAME_TURN = 1.0
 _POLLING_PAUSE = 2.0
+# This many pauses in a row, of this length or more and this close to one another, are a timer's.
+_BEATS, _SHORTEST_BEAT, _BEAT_SLACK = 3, 0.25, 0.1
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -33,6 +36,8 @@ class Thresholds:
 
     failures: float = 10
     refused_repeats: float = 2
+    successes: float = 10
+    pause: float = _POLLING_PAUSE  # To repeat a success after this long is to poll.
     pages: float = 10
     requests: float = 100
     requests_within: float = 600.0
@@ -46,6 +51,22 @@ class Sensitivity:
 
     def of(self, tool: str) -> Thresholds:
         return self.tools.get(tool, self.default)
+
+    @property
+    def fewest_unremarkable(self) -> int:
+        """Fewer calls than this make no finding if each `is_unremarkable`."""
+        everyone = self.default, *self.tools.values()
+        return int(min(MAX_THRESHOLD, *(min(own.requests, own.successes) for own in everyone)))
+
+    @property
+    def context(self) -> int:
+        """How many earlier calls a scan needs beside the new calls."""
+        counts = (
+            count
+            for own in (self.default, *self.tools.values())
+            for count in (own.failures, own.refused_repeats, own.successes, own.pages, own.requests)
+        )
+        return int(max([_LEAST_CONTEXT, *(2 * n for n in counts if n <= MAX_THRESHOLD)]))
 
 
 def scan(stream: Iterable[Call], sensitivity: Sensitivity) -> list[Finding]:
@@ -68,7 +89,7 @@ def scan(stream: Iterable[Call], sensitivity: Sensitivity) -> list[Finding]:
 
 
 def is_unremarkable(call: Call) -> bool:
-    """Such calls can only show `many_requests`, which needs `requests` of them."""
+    """Such calls can only show `many_requests` and `repeated_successes`, which need many."""
     return not (call.failed or call.paged or call.resends or call.resends_blocked or call.doubt)
 
 
@@ -227,6 +248,36 @@ class _Failures(_Rule):
                 yield series.finding(Sign.REPEATED_FAILURES, call)
 
 
+class _Successes(_Rule):
+    """Counts a successful request that is made again and again. `_Pages` has the stuck cursor."""
+
+    def __init__(self, limits: Thresholds) -> None:
+        super().__init__(limits)
+        # For each task: its last call, the series that the call ends, and the last pauses.
+        self._tasks: _BoundedDict[str, tuple[Call, _Series, list[float]]] = _BoundedDict()
+
+    def see(self, call: Call) -> Iterator[Finding]:
+        before = self._tasks.pop(task := _task(call), None)
+        if call.failed or call.paged or not call.request_hash:
+            return
+        series, pauses = _Series(), list[float]()
+        if before and (last := before[0]).request_hash == call.request_hash:
+            pause = call.start - last.end  # Negative for a second record of the same call.
+            pauses = before[2] if pause < 0 else [*before[2][1 - _BEATS :], pause]
+            if not self._is_polling(pauses):
+                series = before[1]
+        self._tasks.put(task, (call, series, pauses), _MAX_TRACES)
+        if series.add(call) >= self._limits.successes:
+            yield series.finding(Sign.REPEATED_SUCCESSES, call)
+
+    def _is_polling(self, pauses: list[float]) -> bool:
+        """A short pause may be a model's turn, whose length varies. A timer's does not."""
+        if pauses and pauses[-1] >= self._limits.pause:
+            return True
+        is_long_enough = len(pauses) == _BEATS and min(pauses) >= _SHORTEST_BEAT
+        return is_long_enough and max(pauses) - min(pauses) <= _BEAT_SLACK
+
+
 class _Pages(_Rule):
     def __init__(self, limits: Thresholds) -> None:
         super().__init__(limits)
@@ -313,6 +364,7 @@ _RULES = (
     _EarlyRetries,
     _RefusedRepeats,
     _Failures,
+    _Successes,
     _Pages,
     _Requests,
     _UnresolvedWrites,

@@ -11,12 +11,7 @@ from dataclasses import dataclass
 from otel_effects.core.evidence import Subject
 from otel_effects.core.patterns.calls import Call, resolution_times
 from otel_effects.core.patterns.findings import Finding
-from otel_effects.core.patterns.rules import (
-    MAX_THRESHOLD,
-    Sensitivity,
-    may_be_unresolved,
-    scan,
-)
+from otel_effects.core.patterns.rules import Sensitivity, may_be_unresolved, scan
 from otel_effects.store import combined
 from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.sql import Session
@@ -27,7 +22,6 @@ from otel_effects_processor.storage.findings import StoredFinding
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 
 CHUNK = 2000  # How many calls are examined at a time, beside those just before them.
-_LEAST_CONTEXT = 500
 _ENTRIES = 50
 
 
@@ -60,9 +54,7 @@ def _streams_to_scan(
     session: Session, streams: Collection[str], sensitivity: Sensitivity
 ) -> list[str]:
     """Most streams are a few successes, which SQL can tell without a call being decoded."""
-    everyone = sensitivity.default, *sensitivity.tools.values()
-    many = int(min(MAX_THRESHOLD, *(limits.requests for limits in everyone)))
-    remarkable = calls.remarkable_streams(session, streams, many)
+    remarkable = calls.remarkable_streams(session, streams, sensitivity.fewest_unremarkable)
     return sorted({*remarkable, *findings.streams_with_findings(session, streams)})
 
 
@@ -83,7 +75,7 @@ def _examine(deps: Dependencies, stream: str, since: float) -> float | None:
 
 
 def _view(session: Session, deps: Dependencies, stream: str, since: float) -> _View:
-    before = calls.before(session, stream, since, _context(deps.sensitivity))
+    before = calls.before(session, stream, since, deps.sensitivity.context)
     after, next_start = calls.since(session, stream, since, CHUNK)
     # The newest calls wait out their own grace period, because a span that explains them may
     # still arrive. A call expires `MEMORY` after it was received.
@@ -91,15 +83,6 @@ def _view(session: Session, deps: Dependencies, stream: str, since: float) -> _V
     while after and after[-1].expires_at > past_grace and after[-1].call.start > since:
         after.pop()
     return _View(_with_outcomes(session, [stored.call for stored in before + after]), next_start)
-
-
-def _context(sensitivity: Sensitivity) -> int:
-    counts = (
-        count
-        for limits in (sensitivity.default, *sensitivity.tools.values())
-        for count in (limits.failures, limits.refused_repeats, limits.pages, limits.requests)
-    )
-    return int(max([_LEAST_CONTEXT, *(2 * count for count in counts if count <= MAX_THRESHOLD)]))
 
 
 def _with_outcomes(session: Session, found: list[Call]) -> list[Call]:
