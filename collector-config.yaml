@@ -15,6 +15,7 @@ receivers:
         endpoint: ${env:COLLECTOR_HTTP:-127.0.0.1:4318}
 
 processors:
+  # Made from the table of producers: see docs/producers.md.
   # Each condition says what to drop. Verdict spans come from the processor and must not go back.
   filter/effects:
     error_mode: ignore
@@ -23,11 +24,20 @@ processors:
       - >-
         span.attributes["effect.kind"] == nil
         and span.attributes["effect.operation.id"] == nil
-        and span.attributes["gen_ai.operation.name"] != "execute_tool"
-        and span.attributes["mcp.method.name"] != "tools/call"
         and span.attributes["openinference.span.kind"] != "TOOL"
         and span.attributes["traceloop.span.kind"] != "tool"
-      - spanevent.name != "exception"
+        and span.attributes["mcp.method.name"] != "tools/call"
+        and span.attributes["ai.operationId"] != "ai.toolCall"
+        and span.attributes["logfire.msg_template"] != "Function: {name}"
+        and span.attributes["rpc.method"] != "tools/call"
+        and span.attributes["spring.ai.kind"] != "tool_call"
+        and span.attributes["gen_ai.operation.name"] != "execute_tool"
+        and span.attributes["langfuse.observation.type"] != "tool"
+      - >-
+        spanevent.name != "exception"
+        and (spanevent.name != "gen_ai.tool.message"
+        or "${env:OTEL_EFFECTS_SEND_ARGUMENTS:-false}" != "true"
+        or span.attributes["effect.operation.id"] != nil)
 
   # This pipeline bypasses your redaction, so it names what may pass and not what may not.
   transform/effects:
@@ -38,23 +48,69 @@ processors:
       - statements:
           - keep_keys(scope.attributes, [])
       - statements:
-          - keep_keys(spanevent.attributes, ["exception.type"])
+          - keep_keys(spanevent.attributes, ["exception.type"]) where spanevent.name == "exception"
+          - >-
+            keep_keys(spanevent.attributes, ["content"])
+            where spanevent.name == "gen_ai.tool.message"
       - statements:
           - set(span.status.message, "")
           - set(span.trace_state, "")
           - set(span.links, nil)
-          - "keep_matching_keys(span.attributes, \"^(effect[.].+|error[.]type|mcp[.]method[.]name\
-            |http[.](response[.])?status_code|gen_ai[.]conversation[.]id\
-            |gen_ai[.](operation[.]name|tool[.]name|tool[.]call[.](id|arguments))\
-            |fastmcp[.](provider|component)[.]type\
-            |openinference[.]span[.]kind|tool[.](name|id)|input[.]value|metadata\
-            |traceloop[.](span[.]kind|entity[.](name|input))\
-            |traceloop[.]association[.]properties[.]lc_tool_call_id)$\")"
-          # Arguments pass only if you opt in, and never on our spans, which carry their hash.
+          # Where private text shows a fact that is needed, a flag is sent in its place.
           - >-
-            delete_matching_keys(span.attributes, "arguments$|input|^metadata$")
-            where "${env:OTEL_EFFECTS_SEND_ARGUMENTS:-false}" != "true"
-            or span.attributes["effect.operation.id"] != nil
+            set(span.attributes["effect.seen.no_result"], true)
+            where IsMatch(span.attributes["output"], "^null$")
+            and IsMatch(span.attributes["input"], "^[{]")
+          - >-
+            set(span.attributes["effect.seen.capturing"], true)
+            where IsMatch(span.attributes["gcp.vertex.agent.tool_response"], "^[{]\"")
+          - >-
+            set(span.attributes["effect.seen.paused"], true)
+            where IsMatch(span.attributes["gcp.vertex.agent.tool_response"], "^[{]\"error\": ?\"This tool call requires confirmation")
+          - >-
+            set(span.attributes["effect.seen.paused"], true)
+            where IsMatch(span.attributes["gen_ai.tool.call.result"], "^[{]\"error\": ?\"This tool call requires confirmation")
+          - >-
+            set(span.attributes["effect.seen.output_function"], true)
+            where IsMatch(span.attributes["logfire.msg"], "^running output function")
+          - "keep_matching_keys(span.attributes, \"^(effect[.].+|ai[.]operationId\
+            |ai[.]toolCall[.]args|ai[.]toolCall[.]id|ai[.]toolCall[.]name|error[.]type\
+            |fastmcp[.]component[.]type|fastmcp[.]provider[.]type\
+            |gcp[.]vertex[.]agent[.]tool_call_args|gen_ai[.]conversation[.]id\
+            |gen_ai[.]event[.]end_time|gen_ai[.]operation[.]name|gen_ai[.]prompt\
+            |gen_ai[.]provider[.]name|gen_ai[.]system|gen_ai[.]tool[.]call[.]arguments\
+            |gen_ai[.]tool[.]call[.]id|gen_ai[.]tool[.]name|gen_ai[.]tool[.]status\
+            |http[.]response[.]status_code|http[.]status_code|input|input[.]value\
+            |langfuse[.]observation[.]input|langfuse[.]observation[.]level\
+            |langfuse[.]observation[.]type|langsmith[.]metadata[.]ls_run_status\
+            |langsmith[.]span[.]kind|logfire[.]level_num|logfire[.]msg|logfire[.]msg_template\
+            |logfire[.]span_type|mastra[.]span[.]type|mcp[.]method[.]name|metadata|name\
+            |openinference[.]span[.]kind|pydantic_ai[.]tool[.]deferral[.]name\
+            |pydantic_ai[.]tool[.]failure_stage|request|rpc[.]method|spring[.]ai[.]kind\
+            |spring[.]ai[.]tool[.]call[.]arguments|spring[.]ai[.]tool[.]call[.]id\
+            |spring[.]ai[.]tool[.]definition[.]name|tool[.]id|tool[.]name|tool_arguments\
+            |traceloop[.]association[.]properties[.]lc_tool_call_id|traceloop[.]entity[.]input\
+            |traceloop[.]entity[.]name|traceloop[.]span[.]kind)$\")"
+          # Other producers may keep private text under these names.
+          - "delete_matching_keys(span.attributes, \"^(input|logfire[.]level_num|logfire[.]msg\
+            |logfire[.]msg_template|name)$\")\
+            \ where span.attributes[\"logfire.msg_template\"] != \"Function: {name}\""
+          - >-
+            replace_pattern(span.attributes["logfire.msg"], "(?s) failed: .*", "")
+          - >-
+            delete_key(span.attributes, "logfire.msg")
+            where not IsMatch(span.attributes["name"], "^.Scrubbed")
+          - "delete_matching_keys(span.attributes, \"^(request|rpc[.]method)$\")\
+            \ where span.attributes[\"rpc.method\"] != \"tools/call\""
+          # Arguments pass only if you opt in, and never on our spans, which have a hash.
+          - "delete_matching_keys(span.attributes, \"^(ai[.]toolCall[.]args\
+            |gcp[.]vertex[.]agent[.]tool_call_args|gen_ai[.]prompt\
+            |gen_ai[.]tool[.]call[.]arguments|input|input[.]value|langfuse[.]observation[.]input\
+            |metadata|request|spring[.]ai[.]tool[.]call[.]arguments|tool_arguments\
+            |traceloop[.]entity[.]input)$\")\
+            \ where \"${env:OTEL_EFFECTS_SEND_ARGUMENTS:-false}\" != \"true\"\
+            \ or span.attributes[\"effect.operation.id\"] != nil"
+  # End of the made part.
 
   # Stands for the sampling that you have. No verdict depends on it.
   tail_sampling:

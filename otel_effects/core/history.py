@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 from msgspec.structs import replace
 
+from otel_effects.core.digests import without_known_digests
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
     IGNORED,
@@ -44,6 +45,8 @@ class History:
 
     def __init__(self, evidence: Iterable[Evidence]) -> None:
         self.evidence = merge(evidence)
+        if len(self.evidence) > 1:
+            self.evidence = without_known_digests(self.evidence)
         self.dispatched: list[Attempt] = []
         self.attempts: list[Attempt] = []
         self.live: list[Attempt] = []

@@ -26,9 +26,13 @@ class Settings:
             store_url=os.environ.get("OTEL_EFFECTS_STORE", "").strip() or None,
             lease=_duration("OTEL_EFFECTS_LEASE", defaults.lease, _SHORTEST_LEASE),
             retention=_duration("OTEL_EFFECTS_RETENTION", defaults.retention, 0),
-            hash_key=os.fsencode(os.environ.get("OTEL_EFFECTS_HASH_KEY", "")) or None,
+            hash_key=hash_key(),
             host_runs=host_runs_are_on(),
         )
+
+
+def hash_key() -> bytes | None:
+    return os.fsencode(os.environ.get("OTEL_EFFECTS_HASH_KEY", "")) or None
 
 
 def host_runs_are_on() -> bool:

@@ -17,6 +17,7 @@ from otel_effects.core.evidence import (
 )
 from otel_effects.core.patterns.calls import UNFINISHED, Call
 from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry.placeholders import is_placeholder
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.validation import AttributeReader, Malformed
 
@@ -53,6 +54,8 @@ def read_call(span: SpanData, subject: Subject, evidence: Evidence) -> Call | No
         read = AttributeReader(attributes)
         principal, surface, version, refusal = (lenient(read.text, name) for name in _TEXTS)
         retry_after = lenient(read.number, names.RETRY_AFTER) or None
+        if subject.run_id is None and is_placeholder(attributes.get(names.RUN_ID)):
+            principal = None  # Grouping by principal would join the calls of different runs.
     # Positional arguments, because with this many fields keywords are measurably slower.
     return Call(
         subject.id,

@@ -9,11 +9,15 @@ from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.diagnostics import contained
 from otel_effects.telemetry.emitter import TOOL_CALL, Emitter, is_failure, span_id
 from otel_effects.telemetry.encode import Attributes, evidence_attributes
+from otel_effects.telemetry.scrubbing import protected
 from otel_effects.telemetry.span_data import nanoseconds
+from otel_effects.telemetry.third_party.producers import Producer, rows_for
+from otel_effects.telemetry.third_party.spans import tool_of
 
 # Our attributes, and as many again for those that the span's owner has yet to add.
 _ROOM_NEEDED = 48
 _DEFAULT_ATTRIBUTE_LIMIT = 128
+_MCP = Producer.MCP, Producer.LOGFIRE_MCP
 _STARTING, _ENDING = contained("starting a span"), contained("ending a span")
 
 
@@ -21,14 +25,10 @@ def is_tool_span(span: Span, tool: str) -> bool:
     """Whether another instrumentation opened `span` for a call of this tool."""
     attributes = getattr(span, "attributes", None) or {}
     scope = getattr(getattr(span, "instrumentation_scope", None), "name", "")
-    name = getattr(span, "name", "").removeprefix("execute_tool ").removeprefix("tools/call ")
-    if scope == "otel_effects" or name != tool:
-        return False
-    return (
-        attributes.get(names.GENAI_OPERATION) == names.EXECUTE_TOOL
-        or attributes.get("openinference.span.kind") == "TOOL"
-        or attributes.get("traceloop.span.kind") == "tool"
-    )
+    rows = [] if scope == "otel_effects" else rows_for(attributes, scope)
+    # An MCP span alone is the transport's, and the MCP adapters hand over their own.
+    is_the_tools = any(row.producer not in _MCP for row in rows)
+    return is_the_tools and tool_of(rows, getattr(span, "name", ""), attributes) == tool
 
 
 def _can_carry_evidence(span: Span) -> bool:
@@ -144,7 +144,7 @@ class AttemptSpan:
             elif self._span.is_recording():
                 if attempt.start != self._started_at:  # An outer layer's attempt opened the span.
                     notes = notes | {names.START: attempt.start, names.END: attempt.end}
-                self._span.set_attributes(evidence_attributes(subject, attempt) | notes)
+                self._span.set_attributes(protected(evidence_attributes(subject, attempt)) | notes)
                 if is_failure(attempt):
                     self._span.set_status(StatusCode.ERROR)
                 self._span.end(nanoseconds(max(self._started_at, attempt.end)))
@@ -164,7 +164,7 @@ class AttemptSpan:
     def _tag_host(self, subject: Subject, attempt: Attempt, notes: Attributes) -> None:
         host, self._span = self._span, trace.INVALID_SPAN
         if host.is_recording():
-            attributes = evidence_attributes(subject, attempt)
+            attributes = protected(evidence_attributes(subject, attempt))
             attributes.pop(names.ERROR_TYPE, None)  # The span's owner sets this attribute.
             # The host began before the guard's probe, so by its own times a retry would look blind.
             timing = {names.START: attempt.start, names.END: attempt.end}

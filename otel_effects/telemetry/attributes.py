@@ -30,6 +30,7 @@ RECEIPT_HASH = "effect.receipt.request_hash"
 CONTRACT = "effect.contract."  # Followed by a field of `Terms`.
 
 AUTHORITY = "effect.probe.authority"
+PROVES = "effect.probe.proves"  # `AUTHORITY` in words that Logfire does not scrub.
 MATCHES = "effect.probe.matches"
 REFS = "effect.probe.refs"
 LAG = "effect.probe.lag"
@@ -52,6 +53,14 @@ VERDICT = "effect.verdict"
 REASON = "effect.verdict.reason"
 NEXT = "effect.next"
 STATE = "effect.state"
+
+DIGEST = ".digest"  # Follows the name of a ref's or a key's attribute. See `scrubbing.py`.
+
+# The Collector sets these on another producer's span, in place of the private text that shows them.
+SEEN_PAUSED = "effect.seen.paused"
+SEEN_NO_RESULT = "effect.seen.no_result"
+SEEN_CAPTURING = "effect.seen.capturing"
+SEEN_OUTPUT_FUNCTION = "effect.seen.output_function"
 
 GENAI_OPERATION = "gen_ai.operation.name"
 EXECUTE_TOOL = "execute_tool"

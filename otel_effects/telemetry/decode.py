@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import fields
 
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
@@ -33,6 +34,7 @@ from otel_effects.core.evidence import (
     Transport,
 )
 from otel_effects.telemetry import attributes as names
+from otel_effects.telemetry.placeholders import is_placeholder
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.validation import (
     AttributeReader,
@@ -42,6 +44,7 @@ from otel_effects.telemetry.validation import (
     Seconds,
     Text,
     Texts,
+    checked_text,
     validate,
 )
 
@@ -217,11 +220,19 @@ def decode(span: SpanData) -> tuple[Subject, Evidence] | None:
     subject = Subject(
         id=found.operation_id,
         service=span.service,
-        tool=found.tool,
+        tool=found.tool or _scrubbed_tool(span),
         tool_class=found.tool_class,
         run_id=found.run_id,
     )
     return subject, found.evidence(found.id or span.id.span, start, end, span.id)
+
+
+def attributes_other_than_text() -> frozenset[str]:
+    """The names of the attributes that `decode` expects to be numbers, booleans or arrays."""
+    kinds = Seconds, Count, Ordinal, Texts, bool
+    types = {*kinds, *(kind | None for kind in kinds)}
+    found = (entry for schema in _SCHEMAS.values() for entry in fields(schema))
+    return frozenset(entry.encode_name for entry in found if entry.type in types)
 
 
 def gap_left_by(
@@ -233,6 +244,12 @@ def gap_left_by(
             subject = Subject(id=operation_id, service=names.UNKNOWN_SERVICE, tool="")
             return subject, Gap(id=f"gap: {cause}", start=at, end=at, span=span, cause=cause)
     return None
+
+
+def _scrubbed_tool(span: SpanData) -> str:
+    """A scrubber leaves the span's name alone, and that ends with the tool's."""
+    scrubbed = is_placeholder(span.attributes.get(names.TOOL_NAME))
+    return checked_text(names.TOOL_NAME, span.name.partition(" ")[2]) if scrubbed else ""
 
 
 def _distinct(refs: tuple[str, ...]) -> tuple[str, ...]:

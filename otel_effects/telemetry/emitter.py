@@ -13,6 +13,7 @@ from otel_effects.core.evidence import Attempt, Evidence, Outcome, SpanId, Subje
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.diagnostics import contained
 from otel_effects.telemetry.encode import Attributes, evidence_attributes, subject_attributes
+from otel_effects.telemetry.scrubbing import protected
 from otel_effects.telemetry.span_data import nanoseconds
 
 SCOPE = "otel_effects"
@@ -88,7 +89,7 @@ class Emitter:
         if isinstance(evidence, Outcome) and evidence.met is None:
             return  # A check that failed says nothing about the outcome.
         with contained("emitting a span"):
-            attributes = evidence_attributes(subject, evidence)
+            attributes = protected(evidence_attributes(subject, evidence))
             name = f"effect.{evidence.kind}"
             failed = False
             if again:

@@ -7,7 +7,8 @@ from typing import Any
 
 from otel_effects.core.evidence import SpanId
 from otel_effects.telemetry import attributes as names
-from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
+from otel_effects.telemetry.span_data import NANOSECONDS, SpanData, SpanEvent
+from otel_effects.telemetry.third_party.producers import ARGUMENT_EVENTS
 
 _STATUS_FAILED = {
     "0": False, "1": False, "2": True,
@@ -65,7 +66,8 @@ def scope_of(scope: object) -> str:
 
 def span_of(span: object, service: str, scope: str) -> SpanData:
     span = _object(span, "a span")
-    exceptions = [event for event in _objects(span, "events") if event.get("name") == "exception"]
+    events = _objects(span, "events")
+    exceptions = [event for event in events if event.get("name") == "exception"]
     exception_type = _attributes(exceptions[-1]).get("exception.type") if exceptions else None
     return SpanData(
         service=service,
@@ -78,7 +80,14 @@ def span_of(span: object, service: str, scope: str) -> SpanData:
         attributes=_attributes(span),
         failed=_failed(span),
         exception_type=_text(exception_type) or None,
+        events=tuple(_argument_events(events)) if events else (),
     )
+
+
+def _argument_events(events: list[dict[str, Any]]) -> Iterator[SpanEvent]:
+    for event in events:
+        if (name := _text(event.get("name"))) in ARGUMENT_EVENTS:
+            yield SpanEvent(name, _attributes(event))
 
 
 def _object(value: object, what: str) -> dict[str, Any]:

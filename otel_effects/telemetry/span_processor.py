@@ -12,19 +12,27 @@ from dataclasses import dataclass
 from opentelemetry import metrics as otel_metrics
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-from opentelemetry.trace import TracerProvider
+from opentelemetry.trace import StatusCode, TracerProvider
 
 from otel_effects.core.advice import State, assess
 from otel_effects.core.aggregate import Aggregate, Status, change_since, status_of
-from otel_effects.core.evidence import Evidence, SpanId, Subject, ToolClass
+from otel_effects.core.evidence import Attempt, Evidence, SpanId, Subject, ToolClass
+from otel_effects.core.patterns.calls import Call, resolution_times
+from otel_effects.core.patterns.rules import Sensitivity
 from otel_effects.core.verdict import time_to_verdict
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry import metrics
+from otel_effects.telemetry.activity import read_call
 from otel_effects.telemetry.clock import Clock, system_clock
 from otel_effects.telemetry.decode import decode, gap_left_by
 from otel_effects.telemetry.diagnostics import contained, warn
 from otel_effects.telemetry.emitter import SCOPE, Emitter
-from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
+from otel_effects.telemetry.recent_calls import RecentCalls, Scan
+from otel_effects.telemetry.span_data import NANOSECONDS, SpanData, SpanEvent
+from otel_effects.telemetry.third_party.operations import Contracts
+from otel_effects.telemetry.third_party.producers import MARKERS
+from otel_effects.telemetry.third_party.recent import RecentTraces
+from otel_effects.telemetry.third_party.spans import read_tool_span
 from otel_effects.telemetry.validation import Malformed
 
 MAX_EVIDENCE_PER_OPERATION = 1000
@@ -35,7 +43,14 @@ _POLL = 0.5
 _OPEN = State.WAITING, State.NEEDS_HUMAN
 # Labels these series apart from a processor service's, so that a dashboard counts only one set.
 _SOURCE = {"source": "sdk"}
-_COUNTERS = metrics.TOOL_CALLS, metrics.REFUSALS, metrics.PROBES, metrics.VERDICTS, metrics.DROPPED
+_COUNTERS = (
+    metrics.TOOL_CALLS,
+    metrics.REFUSALS,
+    metrics.PROBES,
+    metrics.VERDICTS,
+    metrics.DROPPED,
+    metrics.FINDINGS,
+)
 
 
 @dataclass(slots=True)
@@ -51,6 +66,7 @@ class _Tracked:
 class VerdictSpanProcessor(SpanProcessor):
     """Reads evidence from finished spans, and emits a verdict span whenever the advice changes.
 
+    It also reads other producers' tool spans, and counts the findings in all the calls.
     Add it before the processor that exports: they are flushed and shut down in that order.
 
     Args:
@@ -67,12 +83,16 @@ class VerdictSpanProcessor(SpanProcessor):
         *,
         max_evidence: int = 50_000,
         _clock: Clock = system_clock,
+        _contracts: Contracts | None = None,
+        _sensitivity: Sensitivity | None = None,
     ) -> None:
         if max_evidence < 1:
             raise ValueError("max_evidence must be at least 1")
         self._emitter = Emitter(tracer_provider)
         self._max_evidence = max_evidence
         self._clock = _clock
+        self._contracts = _contracts or Contracts({}, None)
+        self._sensitivity = _sensitivity or Sensitivity()
         self._labels = metrics.ToolLabels()
         self._reset()
         self._create_instruments(otel_metrics.get_meter(SCOPE, meter_provider=meter_provider))
@@ -83,6 +103,8 @@ class VerdictSpanProcessor(SpanProcessor):
     def _reset(self) -> None:
         self._operations: OrderedDict[str, _Tracked] = OrderedDict()  # Least recently active first.
         self._size = 0  # Records, over all operations.
+        self._traces = RecentTraces(self._contracts, self._max_evidence)
+        self._calls = RecentCalls(self._sensitivity, self._max_evidence)
         self._lock = threading.Lock()
         self._judging = threading.Lock()
         self._stopped = threading.Event()
@@ -101,18 +123,37 @@ class VerdictSpanProcessor(SpanProcessor):
             meter.create_observable_gauge(gauge.name, [callback], gauge.unit, gauge.description)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if not span.attributes or names.KIND not in span.attributes or self._stopped.is_set():
+        attributes = span.attributes
+        if not attributes or self._stopped.is_set():
             return
         with contained("reading a span"):
-            data = _span_data(span)
-            try:
-                decoded = decode(data)
-            except Malformed as error:
-                warn(f"ignored a malformed span: {error}")
-                self._count(metrics.DROPPED, (("cause", "malformed"),))
-                decoded = gap_left_by(data.attributes, str(error), data.end, data.id)
-            if decoded:
-                self._take(*decoded, copy=span.attributes.get(names.COPY) is True)
+            if names.KIND in attributes:
+                self._read_evidence(_span_data(span))
+            elif not MARKERS.isdisjoint(attributes):
+                self._read_tool_span(_whole_span_data(span))
+
+    def _read_evidence(self, span: SpanData) -> None:
+        decoded: tuple[Subject, Evidence] | None
+        try:
+            decoded = decode(span)
+        except Malformed as error:
+            warn(f"ignored a malformed span: {error}")
+            self._count(metrics.DROPPED, (("cause", "malformed"),))
+            decoded = gap_left_by(span.attributes, str(error), span.end, span.id)
+        if decoded:
+            subject, evidence = decoded
+            if isinstance(evidence, Attempt):
+                with self._lock:
+                    self._traces.add_own(span.id.trace, subject.tool)
+            call = read_call(span, subject, evidence)
+            self._take(subject, evidence, call, copy=span.attributes.get(names.COPY) is True)
+
+    def _read_tool_span(self, span: SpanData) -> None:
+        if tool_span := read_tool_span(span):
+            call = self._contracts.reduce(tool_span)
+            with self._lock:
+                self._traces.add(call, self._clock())
+                self._start_worker()
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         self._judge(flush=True)
@@ -123,7 +164,7 @@ class VerdictSpanProcessor(SpanProcessor):
         self._stopped.set()
         self._judge(flush=True)
 
-    def _take(self, subject: Subject, evidence: Evidence, *, copy: bool) -> None:
+    def _take(self, subject: Subject, evidence: Evidence, call: Call | None, *, copy: bool) -> None:
         is_new, dropped = True, 0
         with self._lock:
             labels = self._labels.of(subject)
@@ -133,15 +174,20 @@ class VerdictSpanProcessor(SpanProcessor):
                 dropped = int(not aggregate.add(subject, evidence))
                 self._size += len(aggregate) - size
                 dropped += self._evict()
-                if self._worker is None:
-                    name = "otel-effects-verdicts"
-                    self._worker = threading.Thread(target=self._work, name=name, daemon=True)
-                    self._worker.start()
+            if call:
+                self._calls.add(call, self._clock())
+            self._start_worker()
         if dropped:
             self._count(metrics.DROPPED, (("cause", "overflow"),), dropped)
         if is_new and not copy:
             for instrument, counted in metrics.counts_for(evidence, labels):
                 self._count(instrument, counted)
+
+    def _start_worker(self) -> None:
+        if self._worker is None and not self._stopped.is_set():
+            name = "otel-effects-verdicts"
+            self._worker = threading.Thread(target=self._work, name=name, daemon=True)
+            self._worker.start()
 
     def _touch(self, subject: Subject) -> _Tracked:
         """Mark the operation as the most recently active, and as due after the grace period."""
@@ -168,10 +214,34 @@ class VerdictSpanProcessor(SpanProcessor):
     def _judge(self, *, flush: bool) -> None:
         with self._judging:
             now = self._clock()
+            settled_by = math.inf if flush else now - _GRACE
+            with contained("joining other producers' spans"):
+                with self._lock:
+                    settled = list(self._traces.settle(settled_by))
+                for subject, attempt, call in settled:
+                    self._take(subject, attempt, call, copy=False)
             for tracked in self._snapshot():
                 if tracked.due_at <= now or (flush and tracked.changed):
                     with contained("judging an operation"):
                         self._judge_one(tracked, now)
+            with contained("looking for patterns"):
+                with self._lock:
+                    scans = self._calls.due(settled_by)
+                for scan in scans:
+                    self._count_findings(scan)
+
+    def _count_findings(self, scan: Scan) -> None:
+        for finding in scan.new_findings(self._resolution_times):
+            call = finding.latest
+            tool = Subject(id="", service=call.service, tool=call.tool, tool_class=call.tool_class)
+            own = ("pattern", finding.pattern.value), ("declared", str(call.declared).lower())
+            self._count(metrics.FINDINGS, (*self._labels.of(tool), *own))
+
+    def _resolution_times(self, operation_id: str) -> dict[str, float]:
+        with self._lock:
+            tracked = self._operations.get(operation_id)
+            evidence = tracked.aggregate.evidence() if tracked else []
+        return resolution_times(evidence)
 
     def _judge_one(self, tracked: _Tracked, now: float) -> None:
         with self._lock:
@@ -227,6 +297,19 @@ def _span_data(span: ReadableSpan) -> SpanData:
         end=(span.end_time or 0) / NANOSECONDS,
         attributes=span.attributes or {},
     )
+
+
+def _whole_span_data(span: ReadableSpan) -> SpanData:
+    """Also what only another producer's span needs. Ours say it all in their attributes."""
+    data = _span_data(span)
+    data.parent = f"{span.parent.span_id:016x}" if span.parent else None
+    data.scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
+    data.failed = span.status.status_code is StatusCode.ERROR
+    data.events = tuple(SpanEvent(event.name, event.attributes or {}) for event in span.events)
+    for event in data.events:
+        if event.name == "exception":
+            data.exception_type = str(event.attributes.get("exception.type") or "") or None
+    return data
 
 
 _processors: weakref.WeakSet[VerdictSpanProcessor] = weakref.WeakSet()

@@ -8,12 +8,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from otel_effects.core.evidence import MAX_TEXT
+from otel_effects.telemetry.placeholders import WHOLE, is_placeholder
+from otel_effects.telemetry.scrubbing import restored
 
 _SURELY_SHORT = MAX_TEXT // 4  # In characters, each of which takes at most four bytes.
 _MAX_NUMBER = 10**10  # Three centuries, in seconds.
 
 # The types of a struct's fields, beside `bool`, enums and literals.
-Text = Annotated[str, Meta(pattern=rf"\A[^\0]{{1,{_SURELY_SHORT}}}\Z")]
+Text = Annotated[str, Meta(pattern=rf"\A(?!{WHOLE})[^\0]{{1,{_SURELY_SHORT}}}\Z")]
 Texts = tuple[Text, ...]
 Seconds = Annotated[float, Meta(ge=0, le=_MAX_NUMBER)]
 Count = Annotated[int, Meta(ge=0, le=_MAX_NUMBER)]
@@ -35,12 +37,13 @@ def validate(attributes: Mapping[str, object], schema: type[_Schema]) -> _Schema
     """Raises `Malformed`.
 
     msgspec checks the usual span in one call. What it refuses is read attribute by attribute,
-    which names the fault, or accepts a rare valid form: empty or long text, or 2.0 for a count.
+    which names the fault, or accepts a rare valid form: empty or long text, 2.0 for a count, or
+    a scrubbed value that a verdict can do without.
     """
     try:
         return msgspec.convert(attributes, schema)
     except (msgspec.ValidationError, UnicodeError):
-        reader, values = AttributeReader(attributes), {}
+        reader, values = AttributeReader(restored(attributes)), {}
     for field, read in _readers(schema):
         if (value := read(reader, field.encode_name)) is not None:
             values[field.name] = value
@@ -78,6 +81,8 @@ class AttributeReader:
 
     def text(self, name: str) -> str | None:
         value = self._get(name)
+        if is_placeholder(value):
+            raise Malformed(name, "was scrubbed; let it through the scrubbing")
         if type(value) is str and len(value) <= _SURELY_SHORT and "\0" not in value:
             return value or None
         return None if value is None else checked_text(name, value) or None

@@ -179,3 +179,32 @@ def test_a_storm_of_refusals_pushes_out_no_evidence(pipeline):
         pipeline.send(ATTEMPT | {"effect.transport": "blocked"}, 2, 2)
     assert pipeline.verdicts()[-1]["effect.verdict.reason"] == "outcome_unknown"
     assert pipeline.metric("effect.evidence.dropped", "cause") == {}
+
+
+def test_it_counts_a_loop_once_and_no_poll(pipeline):
+    read = ATTEMPT | {"effect.tool.class": "read", "effect.transport": "ok"}
+    for n in range(30):
+        for name, start in ("stuck", n), ("poller", 10 * n):
+            own = {"effect.operation.id": f"{name}{n}", "gen_ai.tool.name": name}
+            pipeline.send(read | own | {"effect.run.id": "r"}, start, start + 0.9)
+        pipeline.processor.force_flush()
+    assert pipeline.metric("effect.findings", "tool", "pattern") == {"stuck loop": 1}
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_two_layers_of_another_producers_call_are_one_call(pipeline, late):
+    tracer = pipeline.world.tracing.get_tracer
+    outer = {"langfuse.observation.type": "tool", "langfuse.observation.input": '{"a": 1}'}
+    inner = {"ai.operationId": "ai.toolCall", "ai.toolCall.args": '{"a": 1}'}
+    with tracer("langfuse").start_as_current_span("send", attributes=outer):
+        tracer("ai").start_span("send", attributes=inner).end()
+        if late:
+            pipeline.processor.force_flush()
+    assert pipeline.metric("effect.tool.calls", "tool") == {"send": 1}
+
+
+def test_our_own_span_stands_for_another_producers(pipeline):
+    tracer = pipeline.world.tracing.get_tracer("langfuse")
+    with tracer.start_as_current_span("charge", attributes={"langfuse.observation.type": "tool"}):
+        pipeline.send(ATTEMPT)
+    assert [verdict["effect.operation.id"] for verdict in pipeline.verdicts()] == ["op"]

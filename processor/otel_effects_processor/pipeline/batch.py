@@ -13,7 +13,7 @@ from otel_effects.telemetry.decode import TIMESTAMP, decode, gap_left_by
 from otel_effects.telemetry.otlp_json import NotOtlp
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.third_party.operations import Contracts
-from otel_effects.telemetry.third_party.spans import SeenCall, read_tool_span
+from otel_effects.telemetry.third_party.spans import Producer, SeenCall, read_tool_span
 from otel_effects.telemetry.validation import Malformed, checked_text
 
 # A probe stamped late, or an attempt stamped early, would pass for proof of absence.
@@ -76,8 +76,11 @@ class Batch:
             call = self._contracts.reduce(tool_span)
             # These are only compared, and may be of any length, so digests are stored.
             call_id = call.call_id and derived_id(call.call_id)
-            call = replace(call, call_id=call_id, scope=derived_id(call.scope))
-            self.calls.append(call)
+            # Only MCP's spans are grouped differently. A replica of the last release cannot read
+            # the name of a producer that it does not know.
+            producer = Producer.MCP if call.producer is Producer.MCP else Producer.GENAI
+            scope = derived_id(call.scope)
+            self.calls.append(replace(call, call_id=call_id, scope=scope, producer=producer))
         else:
             return False
         return True

@@ -1,11 +1,9 @@
 """Finds the layers of each call among the stored tool spans, without reading a whole trace."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Mapping
 
-from otel_effects.core.evidence import SpanId
 from otel_effects.store.sql import Session
-from otel_effects.telemetry.third_party.grouping import is_same_call, layers_of, outer_layers
-from otel_effects.telemetry.third_party.spans import SeenCall
+from otel_effects.telemetry.third_party.grouping import is_same_call
 from otel_effects_processor.storage import traces
 from otel_effects_processor.storage.traces import StoredSpan
 
@@ -36,18 +34,3 @@ def related_spans(
         frontier = {span.id: span for span in found if span.id not in related}
         related |= frontier
     return related, other_parents
-
-
-def layered_calls(calls: Collection[SeenCall], other_parents: Set[str]) -> list[list[SeenCall]]:
-    """The layers of each call among related spans of one trace, innermost first."""
-    by_id = {call.span.span: call for call in calls}
-    parents: dict[SpanId, SeenCall | None] = {}
-    for call in calls:
-        if parent := by_id.get(call.parent or ""):
-            parents[call.span] = parent if is_same_call(call, parent) else None
-        elif f"{call.span.trace}{call.parent}" in other_parents:
-            parents[call.span] = None
-    outer_of = outer_layers(calls, parents)
-    wrappers = {outer.span for outer in outer_of.values()}
-    innermost = (call for call in calls if call.span not in wrappers)
-    return [layers_of(call, lambda layer: outer_of.get(layer.span)) for call in innermost]

@@ -10,9 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from otel_effects.core.aggregate import Aggregate
 from otel_effects.core.evidence import Attempt, Subject, ToolClass
-from otel_effects.core.identity import derived_id
 from otel_effects.store.sql import PAGE
-from otel_effects.telemetry.third_party.grouping import in_order, join
+from otel_effects.telemetry.third_party.grouping import in_order, join, layered_calls
 from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects.telemetry.third_party.spans import SeenCall
 from otel_effects_processor.dependencies import Dependencies
@@ -117,20 +116,12 @@ def _join_layers(
         span.intent, span.joined, span.shadowed = None, None, span.trace_tool in own
         by_trace[span.call.span.trace].append(span.call)
     for trace_id, trace_calls in by_trace.items():
-        for layers in nesting.layered_calls(trace_calls, other_parents):
+        for layers in layered_calls(trace_calls, other_parents):
             layer_spans = [spans[trace_id + layer.span.span] for layer in layers]
             if not any(span.shadowed for span in layer_spans):
                 dispatch = join(layers)
-                layer_spans[0].intent = _intent(contracts, dispatch)
+                layer_spans[0].intent = contracts.intent(dispatch)
                 layer_spans[0].joined = dispatch if layers[1:] else None
-
-
-def _intent(contracts: Contracts, dispatch: SeenCall) -> str:
-    operation_id, contract = contracts.operation_id(dispatch), contracts.of(dispatch.tool)
-    if contract.scope == "service" and contract.allows_repeats(has_run=True):
-        # A repeat on purpose cannot be told from a retry without the other traces' calls.
-        return derived_id(operation_id, dispatch.span.trace)
-    return operation_id
 
 
 def _attempts(

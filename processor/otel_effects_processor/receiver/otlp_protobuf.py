@@ -12,8 +12,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from otel_effects.core.evidence import SpanId
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.otlp_json import NotOtlp
-from otel_effects.telemetry.span_data import NANOSECONDS, SpanData
-from otel_effects.telemetry.third_party.spans import MARKERS
+from otel_effects.telemetry.span_data import NANOSECONDS, SpanData, SpanEvent
+from otel_effects.telemetry.third_party.producers import ARGUMENT_EVENTS, MARKERS
 from otel_effects_processor.receiver import wire
 from otel_effects_processor.receiver.attributes import AttributeCache, RawSpan, as_dict
 from otel_effects_processor.receiver.errors import Cause, RequestRefused
@@ -92,6 +92,7 @@ def _read_span(data: bytes, service: str, scope: str, cache: AttributeCache) -> 
     trace_id, span_id = span.trace_id, span.span_id
     if len(trace_id) != 16 or len(span_id) != 8:
         raise NotOtlp("a span's trace id must be 16 bytes, and its span id 8")
+    events = span.events
     return SpanData(
         service=service,
         scope=scope,
@@ -102,8 +103,14 @@ def _read_span(data: bytes, service: str, scope: str, cache: AttributeCache) -> 
         end=span.end_time_unix_nano / NANOSECONDS,
         attributes=attributes,
         failed=span.status.code == _ERROR,
-        exception_type=_exception_type(events) if (events := span.events) else None,
+        exception_type=_exception_type(events) if events else None,
+        events=_argument_events(events) if events else (),
     )
+
+
+def _argument_events(events: Iterable[Span.Event]) -> tuple[SpanEvent, ...]:
+    wanted = (event for event in events if event.name in ARGUMENT_EVENTS)
+    return tuple(SpanEvent(event.name, as_dict(event.attributes)) for event in wanted)
 
 
 def _exception_type(events: Iterable[Span.Event]) -> str | None:
