@@ -13,7 +13,7 @@ from otel_effects.core.evidence import SpanId
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry.otlp_json import NotOtlp
 from otel_effects.telemetry.span_data import NANOSECONDS, SpanData, SpanEvent
-from otel_effects.telemetry.third_party.producers import ARGUMENT_EVENTS, MARKERS
+from otel_effects.telemetry.third_party.producers import ARGUMENT_EVENTS, MARKERS, TABLE
 from otel_effects_processor.receiver import wire
 from otel_effects_processor.receiver.attributes import AttributeCache, RawSpan, as_dict
 from otel_effects_processor.receiver.errors import Cause, RequestRefused
@@ -22,6 +22,9 @@ from otel_effects_processor.receiver.payload import OnBadSpan
 # A key is stored as plain text, so a span that mentions no marker need not be parsed.
 _KIND = names.KIND.encode()
 _MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS))).encode())
+# Plain searches are quicker than `_MARKER`, and every marker's value holds one of these few texts.
+_VALUES = {row.marker[1].encode() for row in TABLE}
+_WORDS = [value for value in _VALUES if not any(other in value for other in _VALUES - {value})]
 _RUN_SPANS, _RUN_BYTES = 256, 128 * 1024
 _ERROR = Status.STATUS_CODE_ERROR
 # Field numbers. ResourceSpans and ScopeSpans each hold their origin (a resource, a scope) in field
@@ -78,7 +81,7 @@ def _operation_id(span: memoryview) -> dict[str, object]:
 
 
 def _read_span(data: bytes, service: str, scope: str, cache: AttributeCache) -> SpanData | None:
-    if data.find(_KIND) < 0 and not _MARKER.search(data):
+    if data.find(_KIND) < 0 and not _may_be_a_tool_span(data):
         return None
     try:
         span = wire.parse(RawSpan, data, Span)
@@ -106,6 +109,13 @@ def _read_span(data: bytes, service: str, scope: str, cache: AttributeCache) -> 
         exception_type=_exception_type(events) if events else None,
         events=_argument_events(events) if events else (),
     )
+
+
+def _may_be_a_tool_span(data: bytes) -> bool:
+    for word in _WORDS:
+        if data.find(word) >= 0:
+            return _MARKER.search(data) is not None
+    return False
 
 
 def _argument_events(events: Iterable[Span.Event]) -> tuple[SpanEvent, ...]:
