@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 # CrewAI pins packages that the other frameworks cannot live with, so it has its own virtualenv.
 CREWAI := .venv-crewai
+# So do Google ADK and Strands. LlamaIndex, smolagents, Agent Framework and Agno share theirs.
+AGENTS := .venv-agents
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 WITH_LOWEST := tests/core tests/store tests/telemetry tests/cli/test_ops.py tests/cli/test_setup.py \
 	tests/instrumentation tests/surface/test_boundary.py tests/surface/test_mcp.py \
@@ -30,10 +32,11 @@ check: WORKERS = auto
 check: lint
 	$(BIN)/pytest $(PARALLEL) --quiet -m 'not slow' -k 'not postgresql'
 
-test: .venv/.ready-to-test $(CREWAI)/.ready $(NPM_READY)
+test: .venv/.ready-to-test $(CREWAI)/.ready $(AGENTS)/.ready $(NPM_READY)
 	$(BIN)/python -m tests.support.collector
 	$(BIN)/pytest $(PARALLEL)
 	$(CREWAI)/bin/pytest $(PARALLEL) tests/frameworks_crewai
+	$(AGENTS)/bin/pytest $(PARALLEL) tests/frameworks_agents
 
 # Installs outside the checkout, from a wheel and from git, and then tries the oldest dependencies.
 shipping: .venv-lowest/.ready $(NPM_READY)
@@ -66,6 +69,7 @@ lock:
 	$(LOCK) --all-extras --group dev --group frameworks --group jobs --group providers --output-file locks/test.txt
 	$(LOCK) --extra demo --extra processor --constraint locks/test.txt --output-file locks/demo.txt
 	$(LOCK) --group crewai --output-file locks/crewai.txt
+	$(LOCK) --group agents --output-file locks/agents.txt
 	$(LOCK) --extra processor --extra postgres --extra proxy --group bench --output-file locks/bench.txt
 	$(LOCK) --all-extras --group lowest --resolution lowest-direct --output-file locks/lowest.txt
 	$(LOCK) --group campaign --output-file locks/campaign.txt

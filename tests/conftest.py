@@ -14,13 +14,18 @@ from tests.support.world import World
 
 # Frameworks read these when they are imported, and child processes inherit them.
 os.environ |= {
+    "AGNO_TELEMETRY": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_DISABLE_TRACKING": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
     "CREWAI_TESTING": "true",
     "CREWAI_TRACING_ENABLED": "false",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
     "LANGSMITH_TRACING": "false",
+    "NO_GCE_CHECK": "true",
     "TRACELOOP_TELEMETRY": "false",
 }
 pytest.register_assert_rewrite(
@@ -28,6 +33,7 @@ pytest.register_assert_rewrite(
     "tests.support.layers_contract",
     "tests.support.mcp_contract",
     "tests.support.probe_contract",
+    "tests.support.scripted",
 )
 
 

@@ -26,6 +26,11 @@ _FRAMEWORKS = frozenset({
     "agents", "crewai", "fastmcp", "langchain", "langchain_core", "langgraph", "mcp", "pydantic_ai",
 })  # fmt: skip
 _FRAMEWORK_CONTEXT = re.compile(r"Context|Runtime|CallbackManager|Callbacks")
+# These packages define plain data too, so their contexts are listed by module and class.
+_INJECTED = re.compile(
+    r"(google\.adk|agent_framework|workflows\.context)\.(.*\.)?\w*Context"
+    r"|strands\..*\.(\w*Context|Agent)|agno\..*\.(RunContext|Agent|Team|FunctionCall)"
+)
 # The classes that carry a request and are no part of it, by the package that defines each.
 _CLIENTS = {
     "aiohttp": "ClientSession", "aiosqlite": "Connection", "anthropic": "BaseClient",
@@ -165,7 +170,10 @@ def _is_known_client(kind: type) -> bool:
 @lru_cache(1024)
 def _is_framework_context(kind: type) -> bool:
     return kind.__module__ != "builtins" and any(
-        base.__module__.partition(".")[0] in _FRAMEWORKS
-        and _FRAMEWORK_CONTEXT.search(base.__name__)
+        (
+            base.__module__.partition(".")[0] in _FRAMEWORKS
+            and _FRAMEWORK_CONTEXT.search(base.__name__)
+        )
+        or _INJECTED.fullmatch(f"{base.__module__}.{base.__name__}")
         for base in kind.__mro__
     )

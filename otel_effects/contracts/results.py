@@ -7,6 +7,7 @@ over anything but a list or a tuple, so a generator or a stream reaches the call
 import json
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from pydantic import RootModel
 
@@ -14,8 +15,18 @@ from otel_effects.contracts.paths import MISSING, dig, fields_of
 from otel_effects.contracts.responses import Response, response_behind, response_of
 
 _MAX_WRAPPERS = 8
-# The wrappers that hold the result in one attribute: the OpenAI Agents SDK's and pydantic-ai's.
-_HOLDERS = {"_FunctionToolInvocationResult": "output", "ToolReturn": "return_value"}
+# The wrappers that hold the result in one attribute.
+_HOLDERS = {
+    "_FunctionToolInvocationResult": "output",  # The OpenAI Agents SDK's.
+    "ToolReturn": "return_value",  # pydantic-ai's.
+    "FunctionExecutionResult": "result",  # Agno's.
+}
+# Other packages have classes of these names, so these wrappers are known by their module too.
+_HOLDERS_BY_MODULE = {
+    ("llama_index.core.tools.types", "ToolOutput"): "raw_output",
+    ("agno.tools.function", "ToolResult"): "content",
+}
+_STRANDS_KEYS = frozenset({"toolUseId", "status", "content"})
 _MCP_RESULTS = "CallToolResult", "ToolResult"
 _WRAPPERS = frozenset({*_HOLDERS, *_MCP_RESULTS, "CreateTaskResult", "ToolMessage", "Command"})
 _MCP_KEYS = frozenset({"content", "structuredContent", "isError", "_meta", "resultType"})
@@ -116,8 +127,15 @@ class ResultView:
         """Add what `value` wraps. False if it is no wrapper."""
         kind: type = type(value)
         name = _wrapper_name(kind)
-        if name in _HOLDERS:
-            self._add(dig(value, _HOLDERS[name]))
+        if held := _HOLDERS.get(name or "") or _HOLDERS_BY_MODULE.get(
+            (kind.__module__, kind.__name__)
+        ):
+            self.is_error |= _field(value, "is_error") is True
+            self._add(dig(value, held))
+        elif type(value) is dict and value.keys() >= _STRANDS_KEYS:
+            self._add_strands(value)
+        elif texts := _agent_framework_texts(value):
+            self._add_agent_framework(_joined(texts))
         elif name == "CreateTaskResult" or _field(value, "result_type", "resultType") == "task":
             self.task_id = _field(_field(value, "task") or value, "task_id", "taskId")
             return False
@@ -136,6 +154,23 @@ class ResultView:
         else:
             return False
         return True
+
+    def _add_agent_framework(self, said: object) -> None:
+        """It gives an MCP result's structured content as text, and keeps the SDK's `result` box."""
+        if isinstance(said, Mapping):
+            self._add_mcp(None, said)
+        else:
+            self._add(said)
+
+    def _add_strands(self, result: Mapping[str, Any]) -> None:
+        """Each block has one key, which names its kind."""
+        self.is_error |= result["status"] == "error"
+        blocks = result["content"] if isinstance(result["content"], list) else []
+        for block in blocks:
+            self._add(_field(block, "json"))
+        texts = [text for block in blocks if isinstance(text := _field(block, "text"), str)]
+        self._add_mcp("\n".join(texts) if texts else None, result.get("structuredContent"))
+        self.documents.append(result)
 
     def _add_mcp(self, content: object, structured: object) -> None:
         """The SDKs put a result that is not an object under `result`, but not in its text."""
@@ -191,6 +226,15 @@ def _texts(content: object) -> list[str]:
     if not all(map(is_block, blocks)):
         return []
     return [text for block in blocks if isinstance(text := _field(block, "text"), str)]
+
+
+def _agent_framework_texts(content: object) -> list[str]:
+    """Microsoft Agent Framework's content is neither a mapping nor a model."""
+    if not isinstance(content, list) or not all(
+        type(block).__module__ == "agent_framework._types" for block in content
+    ):
+        return []
+    return [block.text for block in content if getattr(block, "type", None) == "text"]
 
 
 def _joined(texts: list[str]) -> object:

@@ -14,6 +14,10 @@ _PAUSES = {
     "GraphInterrupt": "langgraph",
     "ApprovalRequired": "pydantic_ai",
     "UrlElicitationRequiredError": "mcp",
+    "NodeInterruptedError": "google",
+    "InterruptException": "strands",
+    "WaitingForEvent": "workflows",  # LlamaIndex's.
+    "UserInputRequiredException": "agent_framework",
 }
 _NO_RESPONSE = re.compile(
     "time_?d?_?out|deadline|cancel|connect|brokenpipe|networkerror|remoteprotocol|incompleteread"

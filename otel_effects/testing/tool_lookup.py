@@ -1,6 +1,7 @@
 """Finds the function and the contract of the tool that a user has named or passed in."""
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType, ModuleType
 from typing import Any
@@ -9,14 +10,21 @@ from otel_effects.contracts.errors import ContractError
 from otel_effects.contracts.registry import MARK, Tool, declared_tools
 from otel_effects.contracts.validation import suggestion
 from otel_effects.instrumentation.adapters.openai_agents import closure_of
+from otel_effects.instrumentation.adapters.shared import closure_cell
 from otel_effects.instrumentation.catalog import Catalog
 from otel_effects.runtime.binding import Binder
 
 _Function = Callable[..., Any]
-_FRAMEWORKS = {"agents", "crewai", "fastmcp", "langchain_core", "mcp", "pydantic_ai"}
+_FRAMEWORKS = (
+    "agent_framework", "agents", "agno", "crewai", "fastmcp", "google.adk", "langchain_core",
+    "llama_index", "mcp", "pydantic_ai", "smolagents", "strands",
+)  # fmt: skip
 # Where a framework's tool holds the user's function, and where a server or an agent has its tools.
-_FUNCTIONS = "func", "coroutine", "fn", "function"
-_HOLDERS = "_tool_manager", "_function_toolset", "_tools", "tools"
+_FUNCTIONS = "func", "coroutine", "_real_fn", "fn", "function", "_tool_func", "entrypoint"
+_HOLDERS = (
+    "_tool_manager", "_function_toolset", "_tools", "tools", "tool_registry", "registry",
+    "default_options", "functions", "async_functions",
+)  # fmt: skip
 
 
 def find_tool(given: object, modules: Iterable[ModuleType], catalog: Catalog) -> Tool:
@@ -66,6 +74,15 @@ def find_probing_function(
         raise ContractError(f"{tool.contract.name}: probe.tool: {error}") from None
 
 
+def is_only_a_function(name: str, modules: Iterable[ModuleType]) -> bool:
+    """Whether the modules have a function or a method of this name, and no hooked tool of it."""
+    values = [value for module in modules for value in vars(module).values()]
+    if any(found == name for value in values for found, _ in _framework_tools(value)):
+        return False
+    methods = [member for kind in values if type(kind) is type for member in vars(kind).values()]
+    return any(inspect.isfunction(f) and _name_of(f) == name for f in (*values, *methods))
+
+
 def _function_named(name: str, modules: Iterable[ModuleType], catalog: Catalog) -> _Function:
     members = [item for module in modules for item in vars(module).items()]
     in_frameworks = [f for _, value in members for n, f in _framework_tools(value) if n == name]
@@ -101,15 +118,25 @@ def _name_of(function: object) -> str:
 
 def _framework_tools(value: Any) -> Iterator[tuple[str, _Function]]:
     """The names and functions in a framework's tool, agent or server, or in a list of tools."""
-    if type(value) in (list, tuple, dict):
+    if type(value) in (list, tuple, dict, OrderedDict):
         members = value.values() if isinstance(value, Mapping) else value
         for member in filter(_packages_of, members):
-            yield from filter(None, [_name_and_function(member)])
+            if _is_toolkit(member):
+                yield from _framework_tools(member)
+            else:
+                yield from filter(None, [_name_and_function(member)])
     elif _packages_of(value) and (found := _name_and_function(value)):
         yield found
     elif _packages_of(value):
         for holder in _HOLDERS:
-            yield from _framework_tools(getattr(value, "__dict__", {}).get(holder))
+            held = getattr(value, "__dict__", {}).get(holder)
+            if holder == "default_options" and isinstance(held, dict):  # Agent Framework's.
+                held = held.get("tools")
+            yield from _framework_tools(held)
+
+
+def _is_toolkit(value: object) -> bool:
+    return "agno" in _packages_of(value) and "functions" in getattr(value, "__dict__", {})
 
 
 def _name_and_function(tool: Any) -> tuple[str, _Function] | None:
@@ -117,9 +144,15 @@ def _name_and_function(tool: Any) -> tuple[str, _Function] | None:
         function = getattr(closure_of(tool).get("the_func"), "cell_contents", None)
     elif any(hasattr(tool, attribute) for attribute in _FUNCTIONS):
         function = next(filter(None, (getattr(tool, name, None) for name in _FUNCTIONS)), None)
+    elif "smolagents" in _packages_of(tool):
+        function = getattr(tool, "forward", None)
+        function = getattr(closure_cell(function, "tool_function"), "cell_contents", function)
     else:  # A subclass of LangChain's or CrewAI's `BaseTool`.
         function = getattr(tool, "_run", None) if hasattr(tool, "args_schema") else None
-    if not (callable(function) and isinstance(name := getattr(tool, "name", None), str)):
+    if not callable(function):
+        return None
+    named = tool.metadata if "llama_index" in _packages_of(tool) else tool
+    if not isinstance(name := getattr(named, "name", None) or getattr(tool, "tool_name", 0), str):
         return None
     if "crewai" in _packages_of(tool):
         from crewai.utilities.string_utils import sanitize_tool_name
@@ -130,4 +163,5 @@ def _name_and_function(tool: Any) -> tuple[str, _Function] | None:
 
 def _packages_of(value: object) -> set[str]:
     """Only a framework's objects are looked into: reading any other's attribute may run code."""
-    return _FRAMEWORKS & {str(kind.__module__).partition(".")[0] for kind in type(value).__mro__}
+    modules = [f"{kind.__module__}." for kind in type(value).__mro__]
+    return {name for name in _FRAMEWORKS if any(at.startswith(f"{name}.") for at in modules)}
