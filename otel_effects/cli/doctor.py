@@ -4,18 +4,20 @@ import importlib
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
 import typer
 
 from otel_effects.cli.output import FINDINGS, JsonOption, StoreOption, print_json, print_table
-from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools
+from otel_effects.cli.sources import AppOption, ConfigOption, declare_tools, module_name
 from otel_effects.config.loader import Config
 from otel_effects.contracts.contract import Contract
 from otel_effects.contracts.registry import declared_tools
 from otel_effects.core.evidence import Authority, ToolClass
+from otel_effects.instrumentation import unhooked
 from otel_effects.instrumentation.adapters.known import ADAPTERS
 from otel_effects.instrumentation.definitions.known import DEFINITIONS
 from otel_effects.instrumentation.hooks import Adapter, locate
@@ -27,6 +29,7 @@ from otel_effects.store.sqlite_versions import require_sqlite_for, wal_reset_war
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.attributes import UNKNOWN_SERVICE
 from otel_effects.telemetry.emitter import Emitter
+from otel_effects.testing.tool_lookup import is_only_a_function
 
 _MIGRATION = (
     "this release's first write migrates it, and shuts out older processes; see docs/upgrading.md"
@@ -52,14 +55,20 @@ def doctor(
     """
     Settings.from_environment()
     declared = declare_tools(app, config)
+    own = {name for name, tool in declared_tools().items() if not tool.from_config}
+    others = dict(unhooked.installed())
     checks = [
         *map(_framework, ADAPTERS),
+        *(_unhooked(name, version) for name, version in others.items()),
         *(() if declared.policy.is_empty else map(_framework, DEFINITIONS)),
         *_settings(declared),
         _ledger(store),
         *_sqlite(store),
         _config(declared),
-        *(_tool(tool.contract) for tool in declared_tools().values()),
+        *(
+            _tool(tool.contract, None if name in own else _out_of_reach(name, app or (), others))
+            for name, tool in declared_tools().items()
+        ),
     ]
     if as_json:
         for check in checks:
@@ -82,6 +91,24 @@ def _framework(adapter: Adapter) -> Check:
             status: Literal["warning", "error"] = "warning" if adapter.shows_limits else "error"
             return Check("framework", adapter.name, status, detail)
     return Check("framework", adapter.name, "ok", f"{version}: hooked once instrumented")
+
+
+def _unhooked(name: str, version: str) -> Check:
+    detail = f"{version}: no adapter, so its tools are not guarded; {unhooked.ADVICE}"
+    return Check("framework", name, "warning", detail)
+
+
+def _out_of_reach(tool: str, app: Iterable[str], others: Collection[str]) -> str | None:
+    """Why no hook may see a tool that only the config declares. `others` have no adapter."""
+    if not any(adapter.version() for adapter in ADAPTERS):
+        return (
+            "no hook can reach it, since no supported framework is installed; it needs @effect, "
+            "the proxy or your own adapter"
+        )
+    modules = [sys.modules[module_name(given)] for given in app]
+    if others and is_only_a_function(tool, modules):
+        return f"no hook can reach it when {' or '.join(others)} calls it; declare it with @effect"
+    return None
 
 
 def _settings(config: Config) -> Iterator[Check]:
@@ -148,11 +175,11 @@ def _config(config: Config) -> Check:
     return Check("config", "file", "ok", str(config.path))
 
 
-def _tool(contract: Contract) -> Check:
+def _tool(contract: Contract, out_of_reach: str | None) -> Check:
     summary = f"{contract.tool_class}, {contract.mode}"
+    gaps = [out_of_reach] if out_of_reach else []
     if contract.tool_class is ToolClass.READ:
-        return Check("tool", contract.name, "ok", "read")
-    gaps = []
+        return Check("tool", contract.name, "warning" if gaps else "ok", "; ".join(["read", *gaps]))
     if contract.probe is None:
         gaps.append("no probe, so an unknown outcome goes to a person")
     elif contract.probe.authority is not Authority.AUTHORITATIVE:

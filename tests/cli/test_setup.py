@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from otel_effects.config.loader import read_config
+from otel_effects.instrumentation.hooks import Adapter
 from tests.support.adapter import adapted
 from tests.support.cli import cli
 from tests.support.evidence import DATA
@@ -172,6 +173,50 @@ def test_doctor_fails_on_what_is_broken():
         "c.yaml: tools.send_email.ref: json has no lods"
         in cli("doctor", "--config", "c.yaml").complaint
     )
+
+
+@pytest.fixture
+def semantic_kernel(tmp_path, monkeypatch):
+    """An installed framework that has no adapter, and that fails if it is imported."""
+    (info := tmp_path / "site/semantic_kernel-1.45.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: semantic-kernel\nVersion: 1.45.0\n")
+    (tmp_path / "site/semantic_kernel.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+
+
+@pytest.mark.usefixtures("semantic_kernel")
+def test_doctor_and_start_up_name_a_framework_that_is_not_hooked(instrument, caplog):
+    code, checks = doctor()
+    assert (code, checks["Semantic Kernel"][0], "DSPy" in checks) == (0, "warning", False)
+    assert checks["Semantic Kernel"][1].startswith("1.45.0: no adapter")
+    instrument()
+    assert caplog.text.count("no adapter hooks Semantic Kernel, so") == 1
+
+
+PLUGIN = """
+from otel_effects import effect
+
+class Mail:
+    def send_email(self, to): ...
+
+@effect("read")
+def get_order(order): ...
+"""
+THREE_TOOLS = PROBED + "  get_order: {class: read}\n  from_a_server: {class: read}\n"
+
+
+@pytest.mark.usefixtures("semantic_kernel")
+@pytest.mark.parametrize("has_hooked_framework", [True, False])
+def test_doctor_names_a_tool_that_no_hook_can_reach(monkeypatch, has_hooked_framework):
+    hooked = [Adapter("any", ("pytest",), lambda _: ())] if has_hooked_framework else []
+    monkeypatch.setattr("otel_effects.cli.doctor.ADAPTERS", hooked)
+    monkeypatch.delitem(sys.modules, "a_plugin", raising=False)
+    Path("a_plugin.py").write_text(PLUGIN)
+    Path("c.yaml").write_text(THREE_TOOLS)
+    _, checks = doctor("--config", "c.yaml", "--app", "a_plugin")
+    named = {name for name, (_, detail) in checks.items() if "no hook can reach it" in detail}
+    assert named == {"send_email"} | (set() if has_hooked_framework else {"from_a_server"})
+    assert checks["send_email"][0] == "warning"
 
 
 def test_doctor_checks_the_tenants_function():
