@@ -14,15 +14,17 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from otel_effects.config.imports import import_reference
 from otel_effects.config.loader import MAX_BYTES, Config, ConfigError, read_config
 from otel_effects.contracts.errors import ContractError
-from otel_effects.instrumentation import catalog, hooks
+from otel_effects.instrumentation import catalog, hooks, unhooked
 from otel_effects.instrumentation.adapters.known import ADAPTERS
 from otel_effects.instrumentation.definitions.known import DEFINITIONS
 from otel_effects.instrumentation.http.known import CLIENTS
+from otel_effects.ledger.settings import hash_key
 from otel_effects.runtime import hosts, unprotected
 from otel_effects.runtime.engine import EMITTER
 from otel_effects.runtime.execution import resends
 from otel_effects.telemetry.diagnostics import contained, warn
 from otel_effects.telemetry.span_processor import VerdictSpanProcessor
+from otel_effects.telemetry.third_party.operations import Contracts
 
 _BAD_CONFIG = 2
 _ALWAYS_ENFORCED = "mandates", "retired", "rate", "paging", "hide"
@@ -68,6 +70,7 @@ class EffectsInstrumentor(BaseInstrumentor):
             self._uninstrument()
             raise
         self._show_limits()
+        unhooked.warn_of_installed()
         resends.clients_hooked = True
         EMITTER.use(kwargs.get("tracer_provider"))
         unprotected.meter_provider = kwargs.get("meter_provider")
@@ -99,7 +102,12 @@ class EffectsInstrumentor(BaseInstrumentor):
     def _add_verdicts(self, meter_provider: Any) -> None:
         provider = EMITTER.provider
         if add := getattr(provider, "add_span_processor", None):
-            self._verdicts = VerdictSpanProcessor(provider, meter_provider)
+            self._verdicts = VerdictSpanProcessor(
+                provider,
+                meter_provider,
+                _contracts=Contracts(self._config.contracts, hash_key()),
+                _sensitivity=self._config.patterns,
+            )
             add(self._verdicts)
         else:
             warn("`verdicts: true` needs the SDK to be set up before instrument()")
