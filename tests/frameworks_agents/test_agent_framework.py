@@ -19,6 +19,7 @@ from agent_framework import (
     function_middleware,
     tool,
 )
+from agent_framework.exceptions import UserInputRequiredException
 
 from tests.support import scripted
 from tests.support.framework_contract import ValidatingContract, both_kinds
@@ -155,3 +156,16 @@ def test_an_approval_is_neither_a_success_nor_a_retry(instrument, mail):
 
     asyncio.run(main())
     scripted.check_a_pause_was_no_attempt(world, mail, script)
+
+
+def test_an_inner_agents_request_for_approval_is_no_attempt_of_the_outer_tool(instrument):
+    world = instrument("tools: {mailer: {class: one_shot, identity: all, mode: enforce}}")
+
+    async def mailer(task: str) -> str:
+        """Ask the person first, as an agent that is a tool does."""
+        call = Content.from_function_call("inner", "send_email", arguments=HELLO)
+        raise UserInputRequiredException([Content.from_function_approval_request("inner", call)])
+
+    answer = asyncio.run(Agent(Client(calling("mailer", {"task": "go"})), tools=[mailer]).run("go"))
+    assert len(answer.user_input_requests) == 1
+    assert [span.attributes["effect.transport"] for span in world.spans("attempt")] == ["paused"]
