@@ -54,7 +54,10 @@ def seconds(folder: Path, data: bytes, runs: int) -> float:
     began = time.process_time()
     finished = cli("analyze", "--json", "--config", folder / "config", folder / "traces")
     took = time.process_time() - began
-    if finished.err or sum(o["verdict"] == "unsafe_retry" for o in finished.operations) != runs:
+    if (
+        finished.code != 1
+        or sum(o["verdict"] == "unsafe_retry" for o in finished.operations) != runs
+    ):
         sys.exit(f"analyze did not find the {runs} retries:\n{finished.err}")
     return took
 

@@ -97,7 +97,8 @@ def _read(record: Record | Damage, given: Format | None) -> Found | Damage:
     if (name := given or format_of(record.fields)) is None:
         keys = ", ".join(repr(key[:40]) for key in list(record.fields)[:4])
         cause = f"an object with {keys} is not a span of a known format (see --format)"
-        return Damage(record.place, cause, operations_named_in(record.fields), foreign=True)
+        foreign = "parent_id" not in record.fields  # With it, this is a console span, and damaged.
+        return Damage(record.place, cause, operations_named_in(record.fields), foreign=foreign)
     try:
         return Found(record.place, READERS[name](record), name)
     except BadRecord as error:

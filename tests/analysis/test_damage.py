@@ -39,6 +39,8 @@ DAMAGED = {
     "8: an object with 'value' is not a span": RUNS + b'{"value": 1}\n',
     "8: langsmith: the run has neither status nor error": RUNS
     + as_lines([{"run_id": "1", "run_type": "tool", "start_time": "2026-01-01T10:00:00Z"}]),
+    "8: langsmith: run_type must be one word": RUNS + b'{"run_type": "tool."}',
+    "an object with 'name', 'kontext'": broken("console.txt", b'"context"', b'"kontext"'),
     "8: langfuse: level is missing": RUNS + b'{"type": "TOOL", "traceId": "1", "startTime": 1}',
     "10: phoenix: status_code must be": broken("phoenix-dataframe.csv", b"UNSET", b"FINE"),
     "11: the row has 2 cells, and the header 17": SAVED["phoenix-dataframe.csv"] + b"a,b\n",

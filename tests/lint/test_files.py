@@ -110,7 +110,7 @@ def test_a_keyword_of_the_wrong_type_crashes_nothing(saved, junk):
         (b"tools:\n- a", "not valid JSON"),
         (b'{"tools": [{"name": "a"', "line 1"),
         (b'["caf\xe9"]', "save it as UTF-8"),
-        (b'{"resourceSpans": []}', "expected a list of tools"),
+        (b'{"spans": []}', "expected a list of tools"),
         (b'{"tools": null}', "expected a list of tools"),
         (b"[]", "lists no tools"),
         (b"[1]", "tool 1 is not an object"),
@@ -137,7 +137,7 @@ def test_what_is_no_tool_list_gets_one_line(data, cause):
     ("arguments", "cause"),
     [
         (["lint", "missing.json"], "No such file"),
-        (["lint", "."], "Is a directory"),
+        (["lint", "."], "record no tool's schema"),
         (["lint"], "either a source or --stdio"),
         (["export", "a.json", "--stdio", "server"], "either a source or --stdio"),
         (["lint", "desk.py"], "desk.py:surface"),

@@ -18,6 +18,8 @@ MAX_VALUE_DEPTH = 64
 TOO_DEEP = f"an attribute is nested more than {MAX_VALUE_DEPTH} levels deep"
 _MAX_LITERAL = 1_000_000
 _HEX = re.compile("[0-9a-f]+")
+_WORD = re.compile("[a-z0-9_-]+")
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EARLIEST, _LATEST = 10**9, 10**10  # In seconds: the years 2001 and 2286.
 _RAISED = re.compile(
@@ -50,6 +52,8 @@ def any_id(value: object, digits: int, name: str) -> str:
     ones of version 7 are a time. Other text becomes a digest."""
     if not (found := text(value)):
         raise BadRecord(f"{name} is missing")
+    if _ROUNDED.fullmatch(found):
+        raise BadRecord(f"a spreadsheet has rounded {name}; use the file as it was exported")
     plain = found.replace("-", "").lower()
     is_hex = len(plain) in (digits, TRACE_ID) and _HEX.fullmatch(plain)
     return (plain if is_hex else derived_id(found))[-digits:]
@@ -121,6 +125,13 @@ def _checked(value: object, depth: int) -> object:
     if isinstance(value, list | tuple):
         return [_checked(item, depth + 1) for item in value]
     return value
+
+
+def word(value: object, name: str) -> str:
+    """A record's kind, in lower case. New kinds may come, but a garbled one may hide a call."""
+    if not _WORD.fullmatch(found := text(value).strip().lower()):
+        raise BadRecord(f"{name} must be one word")
+    return found
 
 
 def raised_in(message: object) -> str | None:

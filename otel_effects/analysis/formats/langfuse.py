@@ -18,7 +18,7 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def read(record: Record) -> SpanData:
     get = _by_plain_name(record.fields).get
-    kind, level = fields.text(get("type")).lower(), fields.text(get("level")).upper()
+    kind, level = fields.word(get("type"), "type"), fields.text(get("level")).upper()
     if kind == "tool" and level not in _LEVELS:
         raise BadRecord("level is missing or not known; export the field groups core, basic and io")
     metadata = _decoded(get("metadata"))

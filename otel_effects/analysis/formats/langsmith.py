@@ -16,7 +16,7 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(record: Record) -> SpanData:
     get = record.fields.get
     run, parent, end = get("id") or get("run_id"), get("parent_run_id"), get("end_time")
-    is_tool = fields.text(get("run_type")).lower() == "tool"
+    is_tool = fields.word(get("run_type"), "run_type") == "tool"
     status = fields.text(get("status")).lower()
     return spans.span(
         service=get("session_name"),  # The project's name.
