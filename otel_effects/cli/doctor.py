@@ -57,10 +57,10 @@ def doctor(
     declared = declare_tools(app, config)
     own = {name for name, tool in declared_tools().items() if not tool.from_config}
     others = dict(unhooked.installed())
+    adapters = ADAPTERS if declared.policy.is_empty else (*ADAPTERS, *DEFINITIONS)
     checks = [
-        *map(_framework, ADAPTERS),
+        *(_framework(adapter, declared) for adapter in adapters),
         *(_unhooked(name, version) for name, version in others.items()),
-        *(() if declared.policy.is_empty else map(_framework, DEFINITIONS)),
         *_settings(declared),
         _ledger(store),
         *_sqlite(store),
@@ -79,17 +79,20 @@ def doctor(
         raise typer.Exit(FINDINGS)
 
 
-def _framework(adapter: Adapter) -> Check:
+def _framework(adapter: Adapter, config: Config) -> Check:
     version = adapter.version()
     if version is None:
         return Check("framework", adapter.name, "absent", "not installed")
-    for hook in adapter.hooks(version):
+    # The guard's hooks come first, so that a warning does not hide an error.
+    for hook in sorted(adapter.hooks(version), key=lambda hook: hook.for_probes):
+        if hook.for_probes and not config.probing_tools:
+            continue
         try:
             locate(importlib.import_module(hook.module), hook)
         except Exception as error:  # noqa: BLE001  Importing a framework can fail in any way.
             detail = f"{version}: cannot hook {hook.module}:{hook.target} ({type(error).__name__})"
-            status: Literal["warning", "error"] = "warning" if adapter.shows_limits else "error"
-            return Check("framework", adapter.name, status, detail)
+            still_guards = adapter.shows_limits or hook.for_probes
+            return Check("framework", adapter.name, "warning" if still_guards else "error", detail)
     return Check("framework", adapter.name, "ok", f"{version}: hooked once instrumented")
 
 
