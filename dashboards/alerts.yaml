@@ -201,6 +201,28 @@ groups:
             }}/findings?finding=retry_storm{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
             $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
             $labels.tool | urlquery }}{{ end }}'
+      - alert: EffectLoop
+        expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
+          (last_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="loop"}[15m])) - min by (job, service, tool, class, pattern, declared)
+          (min_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="loop"}[15m])) * (sum by (job, service, tool, class, pattern, declared)
+          (count_over_time(effect_findings_total{source="processor", declared="true",
+          pattern="loop"}[15m])) >= bool on (job) group_left () sum by (job)
+          (sum_over_time(effect_processor_store_up[15m])))) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent keeps repeating one call that succeeds.
+          description: 'New findings on {{ $labels.tool }} in {{ $labels.service }} in the last 15 minutes:
+            {{ $value }}.'
+          runbook_url: docs/runbook.md#effectloop
+          page_url: '{{ with printf "effect_processor_page_info{job=%[1]q} or on () last_over_time(effect_processor_page_info{job=%[1]q}[1d])"
+            $labels.job | query }}{{ . | first | label "url" }}{{ else }}http://127.0.0.1:14318{{ end
+            }}/findings?finding=loop{{ if not (match "^(_other|.{128})$" $labels.service) }}&service={{
+            $labels.service | urlquery }}{{ end }}{{ if not (match "^(_other|.{128})$" $labels.tool) }}&tool={{
+            $labels.tool | urlquery }}{{ end }}'
       - alert: EffectEnumeration
         expr: sum by (job, service, tool) (max by (job, service, tool, class, pattern, declared)
           (last_over_time(effect_findings_total{source="processor", declared="true",

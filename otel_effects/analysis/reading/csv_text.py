@@ -35,7 +35,8 @@ def find_header(head: bytes, is_known: Callable[[dict[str, Any]], bool]) -> Head
             break
         for delimiter in ",;\t|":
             with suppress(csv.Error):
-                row = next(_reader(iter([line.decode(errors="replace")]), delimiter), [])
+                rows = _reader(iter([line.decode(errors="replace")]), delimiter)
+                row: list[str] = next(rows, [])
                 names = [name.strip().lower() for name in row]
                 if is_known(dict.fromkeys(names)):
                     return Header(number, delimiter, names)

@@ -44,7 +44,7 @@ def requests(file: io.BufferedReader) -> Iterator[tuple[str, bytes] | Damage]:
         offset += _PREFIX + size
         faults: list[Damage] = []
         if data.startswith(ZSTD_MAGIC):
-            compressed = io.BufferedReader(io.BytesIO(data))
+            compressed: io.BufferedReader = io.BufferedReader(io.BytesIO(data))
             data = decompressed(compressed, faults).read(MAX_REQUEST_BYTES + 1)
         if len(data) > MAX_REQUEST_BYTES:
             yield Damage(place, _TOO_LARGE)

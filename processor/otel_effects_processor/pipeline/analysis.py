@@ -7,11 +7,10 @@ used. Its limits and its memory of a few hours could give the page another resul
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
-from otel_effects.core.evidence import Evidence, Resolution, Subject, merge
+from otel_effects.core.evidence import Decision, Evidence, Subject, is_reported, merge
 from otel_effects.core.patterns.findings import Finding
 from otel_effects.ledger.settings import Settings
 from otel_effects.store.errors import StoreError, StoreMissing
-from otel_effects.store.observed import is_reported_ruling
 from otel_effects.store.sql import PAGE, Session
 from otel_effects.store.sqlite import SqliteStore
 from otel_effects.store.sqlite_versions import require_sqlite_for
@@ -79,9 +78,9 @@ class StoredAnalysis:
             with verdicts.updating(deps, work, operations) as update:
                 for operation_id, (subject, evidence) in operations.items():
                     observed = update.operations[operation_id]
-                    rulings = filter(_is_entered_here, observed.from_spans)
+                    decisions = filter(_is_entered_here, observed.from_spans)
                     observed.subject, observed.updated_at = subject, update.now
-                    observed.from_spans = merge([*evidence, *rulings])
+                    observed.from_spans = merge([*evidence, *decisions])
             for finding in self._findings:
                 stored = findings.StoredFinding(finding)
                 findings.save(work.session, stored, expires_at=work.now + deps.settings.retention)
@@ -119,5 +118,5 @@ def _check_existing(url: str) -> None:
 
 
 def _is_entered_here(record: Evidence) -> bool:
-    """A person's ruling on the page outlives the next analysis."""
-    return isinstance(record, Resolution) and not is_reported_ruling(record)
+    """What a person decided on the page outlives the next analysis."""
+    return isinstance(record, Decision) and not is_reported(record)
