@@ -18,7 +18,13 @@ from otel_effects.telemetry.activity import read_call
 from otel_effects.telemetry.attributes import OPERATION_ID
 from otel_effects.telemetry.decode import decode, gap_left_by
 from otel_effects.telemetry.span_data import SpanData
-from otel_effects.telemetry.third_party.grouping import is_same_call, join, layers_of, outer_layers
+from otel_effects.telemetry.third_party.grouping import (
+    drops_prefix,
+    is_same_call,
+    join,
+    layers_of,
+    outer_layers,
+)
 from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects.telemetry.third_party.spans import Producer, SeenCall, read_tool_span
 from otel_effects.telemetry.validation import Malformed
@@ -94,6 +100,7 @@ class Analyzer:
             self._warn(mismatch)
         yield from self._own_operations(now)
         self._join_by_time()
+        self._part_steps()
         for call in self._spool.calls():
             layers = layers_of(call, self._spool.enclosing)
             if layers[1:]:
@@ -128,6 +135,15 @@ class Analyzer:
             for span, outer in outer_layers(calls, parents).items():
                 if span not in parents:
                     self._spool.add_outer_layer(span, outer)
+
+    def _part_steps(self) -> None:
+        """Several MCP calls that drop one span's prefix are its steps, and not its layers."""
+        for siblings in self._spool.mcp_siblings(MAX_SPANS):
+            pairs = ((call, self._spool.enclosing(call)) for call in siblings)
+            steps = [call for call, outer in pairs if outer and drops_prefix(call, outer)]
+            if steps[1:]:
+                for call in steps:
+                    self._spool.add_outer_layer(call.span, None)
 
     def _own_operations(self, now: float) -> Iterator[Analysed]:
         for operation_id, entries in self._spool.evidence():

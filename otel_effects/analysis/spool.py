@@ -12,16 +12,18 @@ from typing import Any
 
 from otel_effects.core.evidence import Evidence, SpanId, Subject
 from otel_effects.core.patterns.calls import UNFINISHED, Call
+from otel_effects.telemetry.activity import forwarded_name
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.third_party.grouping import MAX_DEPTH
-from otel_effects.telemetry.third_party.spans import SeenCall
+from otel_effects.telemetry.third_party.spans import Producer, SeenCall
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
     PRAGMA temp_store = FILE;
     PRAGMA cache_size = -65536;
     CREATE TABLE spans (
-        trace, id, parent, own_tool, start, tool, source, call, PRIMARY KEY (trace, id)
+        trace, id, parent, own_tool, forwards_to, start, tool, source, is_mcp, call,
+        PRIMARY KEY (trace, id)
     ) WITHOUT ROWID;
     CREATE INDEX own_attempts ON spans (trace, own_tool, start) WHERE own_tool IS NOT NULL;
     CREATE TABLE evidence (operation, start, entry);
@@ -53,10 +55,11 @@ class Spool:
         self, span: SpanData, *, call: SeenCall | None = None, own_tool: str | None = None
     ) -> None:
         """Every span is kept, since any of them may lie between two layers of one call."""
-        row = span.id.trace, span.id.span, span.parent, own_tool, span.start
+        row = span.id.trace, span.id.span, span.parent, own_tool, forwarded_name(span), span.start
         source = call and f"{call.service!a} {call.scope!a}"
-        third_party = call and ascii(call.tool), source, call and pickle.dumps(call)
-        sql = "INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        is_mcp = call and call.producer is Producer.MCP
+        third_party = call and ascii(call.tool), source, is_mcp, call and pickle.dumps(call)
+        sql = "INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self._db.execute(sql, (*row, *third_party))
 
     def add_evidence(self, subject: Subject, evidence: Evidence) -> None:
@@ -80,10 +83,20 @@ class Spool:
         for _, group in groupby(rows, itemgetter(0, 1)):
             yield [pickle.loads(call) for _, _, call in islice(group, limit)]
 
-    def add_outer_layer(self, span: SpanId, outer: SeenCall) -> None:
-        """Make `outer` the answer of `enclosing` for a span that does not descend from it."""
-        row = span.trace, span.span, pickle.dumps(outer)
-        self._db.execute("INSERT INTO outer_layers VALUES (?, ?, ?)", row)
+    def mcp_siblings(self, limit: int) -> Iterator[list[SeenCall]]:
+        """The first `limit` MCP spans under each parent that has more than one."""
+        rows = self._db.execute(
+            "SELECT trace, parent, call FROM spans WHERE is_mcp AND (trace, parent) IN (SELECT "
+            "trace, parent FROM spans WHERE is_mcp GROUP BY trace, parent HAVING COUNT(*) > 1) "
+            "ORDER BY trace, parent"
+        )
+        for _, group in groupby(rows, itemgetter(0, 1)):
+            yield [pickle.loads(call) for _, _, call in islice(group, limit)]
+
+    def add_outer_layer(self, span: SpanId, outer: SeenCall | None) -> None:
+        """Make `outer` the answer of `enclosing` for a span, whatever its parents say."""
+        row = span.trace, span.span, outer and pickle.dumps(outer)
+        self._db.execute("INSERT OR REPLACE INTO outer_layers VALUES (?, ?, ?)", row)
 
     def enclosing(self, call: SeenCall) -> SeenCall | None:
         """The nearest tool span around `call`, if it is a third party's."""
@@ -98,20 +111,21 @@ class Spool:
             "SELECT 1 FROM spans INDEXED BY own_attempts "
             "WHERE trace = ? AND own_tool = ? AND start BETWEEN ? AND ?"
         )
-        return self._nearest_tool_span(layers[-1])[0] == layers[-1].tool or any(
+        return layers[-1].tool in self._nearest_tool_span(layers[-1])[0] or any(
             self._db.execute(sql, (c.span.trace, c.tool, c.start - 1e-6, c.end)).fetchone()
             for c in layers
         )
 
-    def _nearest_tool_span(self, inner: SeenCall) -> tuple[str | None, bytes | None]:
-        sql = "SELECT parent, own_tool, call FROM spans WHERE trace = ? AND id = ?"
-        parent, own_tool, call = inner.parent, None, None
+    def _nearest_tool_span(self, inner: SeenCall) -> tuple[set[str | None], bytes | None]:
+        """The tool's names if that span is ours, and its call if it is a third party's."""
+        sql = "SELECT parent, own_tool, forwards_to, call FROM spans WHERE trace = ? AND id = ?"
+        parent, own_tool, forwards_to, call = inner.parent, None, None, None
         for _ in range(MAX_DEPTH):
             if not parent or own_tool or call:
                 break
             row = self._db.execute(sql, (inner.span.trace, parent)).fetchone()
-            parent, own_tool, call = row or (None, None, None)
-        return own_tool, call
+            parent, own_tool, forwards_to, call = row or (None, None, None, None)
+        return {own_tool, forwards_to}, call
 
     def add_wrapper(self, call: SeenCall) -> None:
         row = call.span.trace, call.span.span

@@ -1,7 +1,7 @@
-"""Reads the attributes of an attempt's span that only the pattern rules use.
+"""Reads the attributes of an attempt's span that are no part of its evidence.
 
-No verdict depends on them, so an unreadable attribute is treated as absent and the span still
-counts as evidence.
+The attempt's verdict does not depend on them, so an unreadable attribute is treated as absent and
+the span still counts as evidence.
 """
 
 from collections.abc import Callable
@@ -81,6 +81,13 @@ def read_call(span: SpanData, subject: Subject, evidence: Evidence) -> Call | No
         resends=evidence.resends,
         resends_blocked=evidence.resends_blocked,
     )
+
+
+def forwarded_name(span: SpanData) -> str | None:
+    """The name under which inner layers' spans record the call of one of our attempts."""
+    if names.FORWARDS_TO not in span.attributes:
+        return None
+    return lenient(AttributeReader(span.attributes).text, names.FORWARDS_TO)
 
 
 def lenient(read: Callable[[str], _Value], name: str) -> _Value | None:

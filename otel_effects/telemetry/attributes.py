@@ -11,6 +11,7 @@ START = "effect.evidence.start"
 END = "effect.evidence.end"
 
 TOOL_CLASS = "effect.tool.class"
+FORWARDS_TO = "effect.tool.forwards_to"
 REQUEST_HASH = "effect.request.hash"
 IDEMPOTENCY_KEY = "effect.idempotency_key"
 TRANSPORT = "effect.transport"

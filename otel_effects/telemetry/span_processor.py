@@ -22,7 +22,7 @@ from otel_effects.core.patterns.rules import Sensitivity
 from otel_effects.core.verdict import time_to_verdict
 from otel_effects.telemetry import attributes as names
 from otel_effects.telemetry import metrics
-from otel_effects.telemetry.activity import read_call
+from otel_effects.telemetry.activity import forwarded_name, read_call
 from otel_effects.telemetry.clock import Clock, system_clock
 from otel_effects.telemetry.decode import decode, gap_left_by
 from otel_effects.telemetry.diagnostics import contained, warn
@@ -145,6 +145,8 @@ class VerdictSpanProcessor(SpanProcessor):
             if isinstance(evidence, Attempt):
                 with self._lock:
                     self._traces.add_own(span.id.trace, subject.tool)
+                    if inner_name := forwarded_name(span):
+                        self._traces.add_own(span.id.trace, inner_name)
             call = read_call(span, subject, evidence)
             self._take(subject, evidence, call, copy=span.attributes.get(names.COPY) is True)
 

@@ -214,8 +214,7 @@ class McpContract:
         assert len(Path(issues).read_text().splitlines()) == 4
         written = [one for one in world.assessments() if one.history.live]
         assert [len(one.history.attempts) for one in written] == [1] * 4
-        if not prefix:  # `analyze` does not tie the SDK's span to a tool of another name.
-            assert [attempts for _, attempts in verdicts_from_spans(world) if attempts] == [1] * 4
+        assert [attempts for _, attempts in verdicts_from_spans(world) if attempts] == [1] * 4
 
 
 class ApprovingProbeContract(SeveralTools, ToolProbeContract):

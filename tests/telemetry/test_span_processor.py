@@ -208,3 +208,13 @@ def test_our_own_span_stands_for_another_producers(pipeline):
     with tracer.start_as_current_span("charge", attributes={"langfuse.observation.type": "tool"}):
         pipeline.send(ATTEMPT)
     assert [verdict["effect.operation.id"] for verdict in pipeline.verdicts()] == ["op"]
+
+
+@pytest.mark.parametrize("own", [{}, ATTEMPT | {"effect.tool.forwards_to": "send"}])
+def test_a_prefixed_mcp_tool_is_one_call(pipeline, own):
+    tracer = pipeline.world.tracing.get_tracer
+    outer = own | {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "hub_send"}
+    with tracer("framework").start_as_current_span("execute_tool hub_send", attributes=outer):
+        inner = {"mcp.method.name": "tools/call"}
+        tracer("mcp").start_span("MCP send tools/call send", attributes=inner).end()
+    assert pipeline.metric("effect.tool.calls", "tool") == {"hub_send": 1}

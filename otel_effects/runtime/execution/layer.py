@@ -27,7 +27,7 @@ from otel_effects.runtime.guard.request import Request
 from otel_effects.runtime.guard.results import ResultForm, form_of
 from otel_effects.runtime.operation import Operation
 from otel_effects.telemetry.attempt_span import AttemptSpan
-from otel_effects.telemetry.attributes import PAGED
+from otel_effects.telemetry.attributes import FORWARDS_TO, PAGED
 
 # Makes the call. It takes the arguments that the guard fills in.
 Body = Callable[[Mapping[str, object]], Any]
@@ -266,6 +266,8 @@ class Layer(CallContext):
         contract, attributes = request.tool.contract, self.attributes or {}
         if contract.tool_class not in WRITES and continues_a_list(self.values):
             attributes = {**attributes, PAGED: True}
+        if self.forwards_to and self.forwards_to != contract.name:
+            attributes = {**attributes, FORWARDS_TO: self.forwards_to}
         if contract.enforced and (contract.replays or contract.confirm):
             self._own_request = request
             self._form = self.result_form() if contract.replays else None

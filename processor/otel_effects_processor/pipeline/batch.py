@@ -8,7 +8,7 @@ from otel_effects.core.evidence import Evidence, Subject
 from otel_effects.core.identity import derived_id
 from otel_effects.core.patterns.calls import Call
 from otel_effects.telemetry import attributes as names
-from otel_effects.telemetry.activity import read_call
+from otel_effects.telemetry.activity import forwarded_name, read_call
 from otel_effects.telemetry.decode import TIMESTAMP, decode, gap_left_by
 from otel_effects.telemetry.otlp_json import NotOtlp
 from otel_effects.telemetry.run_keys import read_runs
@@ -39,6 +39,7 @@ class Batch:
         self.evidence: list[SpanEvidence] = []
         self.calls: list[SeenCall] = []
         self.runs: dict[str, list[tuple[str, str]]] = {}  # By operation id. See `read_runs`.
+        self.forwarded: dict[str, str] = {}  # By operation id. See `forwarded_name`.
         self.rejected: Counter[Rejection] = Counter()
         self.spans = 0
         self.ignored = 0
@@ -74,6 +75,8 @@ class Batch:
             self.evidence.append((subject, evidence, read_call(span, subject, evidence)))
             if names.RUN_IDS in span.attributes:
                 self.runs.setdefault(subject.id, []).extend(read_runs(span.attributes))
+            if inner_name := forwarded_name(span):
+                self.forwarded[subject.id] = inner_name
         elif tool_span := read_tool_span(span):
             self._check(span, span.start, span.end)
             checked_text(names.TOOL_NAME, tool_span.tool)

@@ -40,14 +40,14 @@ def _flush(deps: Dependencies, batch: Batch) -> None:
     """Commit the spans that the batch holds, and empty it. Those over a limit are rejected."""
     for page in _pages_of_operations(batch.evidence):
         with deps.unit_of_work() as work:
-            if overflow := _add_evidence(deps, work, page, batch.runs):
+            if overflow := _add_evidence(deps, work, page, batch.runs, batch.forwarded):
                 batch.rejected[_TOO_MUCH] += overflow
     for spans in pages(sorted(batch.calls, key=lambda call: call.span.trace)):
         with deps.unit_of_work() as work:
             if overflow := third_party.add(deps, work, spans, {s.span.trace for s in spans}):
                 batch.rejected[third_party.TOO_MANY_CALLS] += overflow
     batch.evidence, batch.calls = [], []
-    batch.runs = {}
+    batch.runs, batch.forwarded = {}, {}
 
 
 def _pages_of_operations(entries: list[SpanEvidence]) -> Iterator[list[SpanEvidence]]:
@@ -67,10 +67,12 @@ def _add_evidence(
     work: UnitOfWork,
     page: Sequence[SpanEvidence],
     runs: Mapping[str, list[tuple[str, str]]],
+    forwarded: Mapping[str, str],
 ) -> int:
     """Returns how many records were over their operation's limit."""
     writes, new_reads = [], []
-    for (subject, evidence, _), first_seen in zip(page, _remember(work, page), strict=True):
+    are_first = _remember(work, page, forwarded)
+    for (subject, evidence, _), first_seen in zip(page, are_first, strict=True):
         if subject.tool_class is not ToolClass.READ:
             writes.append((subject, evidence, first_seen))
         elif first_seen:
@@ -110,7 +112,9 @@ def _add_evidence(
     return overflow
 
 
-def _remember(work: UnitOfWork, page: Sequence[SpanEvidence]) -> list[bool]:
+def _remember(
+    work: UnitOfWork, page: Sequence[SpanEvidence], forwarded: Mapping[str, str]
+) -> list[bool]:
     """Store the page's attempts in `effect_calls`. Returns, for each span of the page, whether it
     is the first record of an attempt that the last hours have not seen."""
     entries: dict[int, calls.Entry] = {}
@@ -128,6 +132,10 @@ def _remember(work: UnitOfWork, page: Sequence[SpanEvidence]) -> list[bool]:
                 entries[key] = calls.Entry(trace_tool, call)
             if other:
                 key = None
+            if inner_name := forwarded.get(subject.id):
+                # An entry with no call only says that the trace has our own span of this tool.
+                trace_tool = keys.of_tool_in_trace(evidence.span.trace, inner_name)
+                entries[trace_tool] = calls.Entry(trace_tool, None)
         page_keys.append(key)
 
     session = work.session
