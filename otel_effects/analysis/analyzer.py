@@ -1,11 +1,11 @@
 """Takes spans in any order, and gives each operation's verdict and each run's findings."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from otel_effects.analysis.spool import Spool
+from otel_effects.analysis.spool import Runs, Spool
 from otel_effects.analysis.writers import Writers
 from otel_effects.contracts.contract import Contract
 from otel_effects.core.advice import Assessment, assess
@@ -17,6 +17,7 @@ from otel_effects.core.patterns.rules import Sensitivity, scan
 from otel_effects.telemetry.activity import read_call
 from otel_effects.telemetry.attributes import OPERATION_ID
 from otel_effects.telemetry.decode import decode, gap_left_by
+from otel_effects.telemetry.run_keys import read_runs
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.third_party.grouping import (
     drops_prefix,
@@ -40,6 +41,8 @@ class Analysed:
     subject: Subject
     assessment: Assessment
     arguments_captured: bool = True
+    runs: Runs = ()  # Those that its spans name in `effect.run.ids`.
+    callers: Sequence[str | None] = ()  # The `effect.run.id` of its spans.
 
 
 class Analyzer:
@@ -78,7 +81,7 @@ class Analyzer:
             return True
         if decoded:
             subject, evidence = decoded
-            self._spool.add_evidence(subject, evidence)
+            self._spool.add_evidence(subject, evidence, read_runs(span.attributes))
             if activity := read_call(span, subject, evidence):
                 self._spool.add_activity(activity)
             own_tool = subject.tool if isinstance(evidence, Attempt) else None
@@ -149,13 +152,19 @@ class Analyzer:
         for operation_id, entries in self._spool.evidence():
             unnamed = Subject(id=operation_id, service="", tool="")
             aggregate = Aggregate(unnamed, limit=MAX_SPANS, kept_refusals=MAX_SPANS)
-            fits = all(aggregate.add(*entry) for entry in entries)
+            runs, callers, fits = dict[tuple[str, str], None](), dict[str | None, None](), True
+            for subject, record, named in entries:
+                if not (fits := aggregate.add(subject, record)):
+                    break
+                runs.update(dict.fromkeys(named))
+                callers[subject.run_id] = None
             evidence = aggregate.evidence()
             self._spool.mark_resolved(operation_id, resolution_times(evidence))
             if not fits:
                 self._warn(_TOO_LARGE.format(operation_id))
             elif not all(isinstance(record, Gap) for record in evidence):
-                yield Analysed(aggregate.subject, assess(evidence, now))
+                assessment = assess(evidence, now)
+                yield Analysed(aggregate.subject, assessment, runs=[*runs], callers=[*callers])
 
     def _third_party_operations(self, now: float) -> Iterator[Analysed]:
         for operation_id, dispatches in self._spool.dispatches():

@@ -5,7 +5,7 @@ The file has no name, is private to the process and is deleted with it. So pickl
 
 import pickle
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -16,6 +16,8 @@ from otel_effects.telemetry.activity import forwarded_name
 from otel_effects.telemetry.span_data import SpanData
 from otel_effects.telemetry.third_party.grouping import MAX_DEPTH
 from otel_effects.telemetry.third_party.spans import Producer, SeenCall
+
+Runs = Sequence[tuple[str, str]]  # As `read_runs` gives them.
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
@@ -62,11 +64,11 @@ class Spool:
         sql = "INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self._db.execute(sql, (*row, *third_party))
 
-    def add_evidence(self, subject: Subject, evidence: Evidence) -> None:
-        row = subject.id, evidence.start, pickle.dumps((subject, evidence))
+    def add_evidence(self, subject: Subject, evidence: Evidence, runs: Runs = ()) -> None:
+        row = subject.id, evidence.start, pickle.dumps((subject, evidence, runs))
         self._db.execute("INSERT INTO evidence VALUES (?, ?, ?)", row)
 
-    def evidence(self) -> Iterator[tuple[str, Iterator[tuple[Subject, Evidence]]]]:
+    def evidence(self) -> Iterator[tuple[str, Iterator[tuple[Subject, Evidence, Runs]]]]:
         return self._by_operation("SELECT operation, entry FROM evidence ORDER BY operation, start")
 
     def calls(self) -> Iterator[SeenCall]:

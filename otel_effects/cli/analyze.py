@@ -101,7 +101,9 @@ def _judge(analyzer: Analyzer, report: Report, results: Results | None, *, as_js
             continue
         needs_human |= found.assessment.state is State.NEEDS_HUMAN
         if results:
-            results.add_operation(found.subject, found.assessment.history.evidence)
+            results.add_operation(
+                found.subject, found.assessment.history, found.runs, found.callers
+            )
         if as_json:
             description = describe(found.subject, found.assessment)
             print_json(description | {"arguments_captured": found.arguments_captured})

@@ -5,20 +5,27 @@ the processor registers its writer as an entry point, as it does its commands.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import entry_points
 from typing import Protocol
 
 from otel_effects.cli.output import BadUsage
-from otel_effects.core.evidence import Evidence, Subject
+from otel_effects.core.evidence import Subject
+from otel_effects.core.history import History
 from otel_effects.core.patterns.findings import Finding
 from otel_effects.store.errors import StoreError
 from otel_effects.store.url import open_store
 
 
 class Results(Protocol):
-    def add_operation(self, subject: Subject, evidence: Sequence[Evidence]) -> None: ...
+    def add_operation(
+        self,
+        subject: Subject,
+        history: History,
+        runs: Iterable[tuple[str, str]],
+        callers: Iterable[str | None],
+    ) -> None: ...
 
     def add_finding(self, finding: Finding) -> None: ...
 

@@ -31,7 +31,7 @@ from otel_effects_processor.metrics.stored import StoreCollector
 from otel_effects_processor.options import Address, Options, SetupError
 from otel_effects_processor.receiver.grpc import grpc_server
 from otel_effects_processor.receiver.receiver import Receiver
-from otel_effects_processor.storage import notices
+from otel_effects_processor.storage import analyses, notices
 from otel_effects_processor.web.app import create_app
 from otel_effects_processor.web.server import HttpServer, RequestLimit
 from otel_effects_processor.workers import deadlines, patterns, retention, upgrade
@@ -49,6 +49,7 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     settings = Settings.from_environment()
     config = read_config(options.config) if options.config else Config()
+    routes = _routes(config, options.store)
     memory.tune()
     with ExitStack() as stack:
         deps = Dependencies(
@@ -58,9 +59,9 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
             sensitivity=config.patterns,
             grace=options.grace,
             forwards=options.forward is not None,
-            router=partial(route_for, config.notify) if config.notify else None,
+            router=partial(route_for, routes) if routes else None,
         )
-        notifiers = _notifiers(deps, config.notify, options.page_url)
+        notifiers = _notifiers(deps, routes, options.page_url)
         if isinstance(deps.store, SqliteStore):
             require_sqlite_for("the processor")
         with deps.store.write():
@@ -79,7 +80,7 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
             work = Exporter(deps, client, process_metrics).forward
             stack.enter_context(_repeating("forwarding", work, _SWEEP_INTERVAL))
         if deps.router:
-            reroute = partial(notices.reroute, deps.store, list(config.notify), deps.router)
+            reroute = partial(notices.reroute, deps.store, list(routes), deps.router)
             stack.enter_context(_repeating("rerouting", reroute, _REROUTE_INTERVAL))
         for (
             name,
@@ -91,6 +92,14 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
         asyncio.run(
             _listen(options, app, receiver, lambda at: announce(f"listening: {at}; store {store}"))
         )
+
+
+def _routes(config: Config, store_url: str | None) -> Mapping[str, Route]:
+    """An analysis is of the past. The agents' config may serve it, and must page nobody."""
+    if config.notify and analyses.holds_analysis(store_url):
+        warn("notify: this store holds the result of analyze, so no message is sent")
+        return {}
+    return config.notify
 
 
 def _notifiers(

@@ -4,13 +4,16 @@
 used. Its limits and its memory of a few hours could give the page another result.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 from otel_effects.core.evidence import Decision, Evidence, Subject, is_reported, merge
+from otel_effects.core.history import History
 from otel_effects.core.patterns.findings import Finding
 from otel_effects.ledger.settings import Settings
 from otel_effects.store.errors import StoreError, StoreMissing
+from otel_effects.store.observed import Observed
 from otel_effects.store.sql import PAGE, Session
 from otel_effects.store.sqlite import SqliteStore
 from otel_effects.store.sqlite_versions import require_sqlite_for
@@ -19,8 +22,16 @@ from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.pipeline import verdicts
 from otel_effects_processor.storage import analyses, findings
+from otel_effects_processor.storage.indexing import IndexChanges
 
 _OWN_STORE = "name a store of its own, as in sqlite:///analysis.db"
+
+
+class _Operation(NamedTuple):
+    subject: Subject
+    history: History
+    runs: Iterable[tuple[str, str]]  # These two are as `IndexChanges.add_runs` takes them.
+    callers: Iterable[str | None]
 
 
 class StoredAnalysis:
@@ -38,7 +49,7 @@ class StoredAnalysis:
             grace=0.0,
             forwards=False,
         )
-        self._operations: dict[str, tuple[Subject, Sequence[Evidence]]] = {}
+        self._operations: dict[str, _Operation] = {}
         self._findings: list[Finding] = []
         self._saved_operations: set[str] = set()
         self._saved_findings: set[str] = set()
@@ -49,8 +60,14 @@ class StoredAnalysis:
     def close(self) -> None:
         self._deps.store.close()
 
-    def add_operation(self, subject: Subject, evidence: Sequence[Evidence]) -> None:
-        self._operations[subject.id] = subject, evidence
+    def add_operation(
+        self,
+        subject: Subject,
+        history: History,
+        runs: Iterable[tuple[str, str]],
+        callers: Iterable[str | None],
+    ) -> None:
+        self._operations[subject.id] = _Operation(subject, history, runs, callers)
         if len(self._operations) >= PAGE:
             self._save()
 
@@ -76,11 +93,14 @@ class StoredAnalysis:
         with deps.unit_of_work() as work:
             self._check_no_ledger(work.session)
             with verdicts.updating(deps, work, operations) as update:
-                for operation_id, (subject, evidence) in operations.items():
-                    observed = update.operations[operation_id]
+                _forget_terms(work.index, update.operations.values())
+                for operation_id, found in operations.items():
+                    observed, history = update.operations[operation_id], found.history
                     decisions = filter(_is_entered_here, observed.from_spans)
-                    observed.subject, observed.updated_at = subject, update.now
-                    observed.from_spans = merge([*evidence, *decisions])
+                    observed.subject, observed.updated_at = found.subject, update.now
+                    observed.from_spans = merge([*history.evidence, *decisions])
+                    observed.refusals = sum(not call.replayed for call in history.refusals)
+                    work.index.add_runs(observed, found.runs, found.callers)
             for finding in self._findings:
                 stored = findings.StoredFinding(finding)
                 findings.save(work.session, stored, expires_at=work.now + deps.settings.retention)
@@ -115,6 +135,14 @@ def _check_existing(url: str) -> None:
                 raise StoreError(f"{store.location} {cause}; {_OWN_STORE}")
     except StoreMissing:
         return
+
+
+def _forget_terms(index: IndexChanges, operations: Iterable[Observed]) -> None:
+    """A search must not find an operation by what only an earlier analysis said of it."""
+    for observed in operations:
+        index.remove_terms(observed)
+        observed.terms, observed.runs = [], []
+    index.write_operations()  # Now, because a later write would also delete the terms added again.
 
 
 def _is_entered_here(record: Evidence) -> bool:

@@ -1,6 +1,10 @@
 """What a store that holds the result of `analyze` needs beyond the processor's usual queries."""
 
+from contextlib import closing
+
+from otel_effects.store.errors import StoreMissing
 from otel_effects.store.sql import PAGE, Session
+from otel_effects.store.url import open_store
 
 # The mark is a total with no labels, which `/metrics` leaves out. So it needs no new format.
 _MARK = "made by analyze"
@@ -14,6 +18,15 @@ def mark(session: Session) -> None:
 
 def is_marked(session: Session) -> bool:
     return bool(session.rows("SELECT 1 FROM effect_totals WHERE metric = ?", _MARK))
+
+
+def holds_analysis(url: str | None) -> bool:
+    """Only reading the store leaves it uncreated, or in an older format."""
+    try:
+        with closing(open_store(url, create=False)) as store, store.read() as session:
+            return is_marked(session) and not has_ledger(session)
+    except StoreMissing:
+        return False
 
 
 def has_ledger(session: Session) -> bool:
