@@ -17,6 +17,7 @@ from otel_effects.cli.output import (
     print_json,
     print_line,
     say,
+    storable,
     warn,
 )
 from otel_effects.core.advice import assess
@@ -109,7 +110,7 @@ def approve(
     request: Annotated[
         str | None,
         typer.Option(
-            metavar="HASH", help="The request's hash, or its start. By default, the last call's."
+            metavar="HASH", help="The request's hash, or its start. Needed if there are several."
         ),
     ] = None,
     note: _Note = None,
@@ -195,7 +196,7 @@ def _listed_on_stdin() -> dict[str, str | None]:
             continue
         try:
             entry = json.loads(text) if text.startswith("{") else {"operation_id": text}
-            listed[str(entry["operation_id"])] = entry.get("version")
+            listed[storable(str(entry["operation_id"]))] = entry.get("version")
         except (KeyError, RecursionError, ValueError):
             raise BadUsage(f"stdin:{number}: is neither an id nor from `ops list --json`") from None
         if len(listed) > MAX_AT_ONCE:

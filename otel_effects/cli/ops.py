@@ -20,6 +20,7 @@ from otel_effects.cli.output import (
     print_table,
     printable,
     say,
+    storable,
     warn,
 )
 from otel_effects.core.advice import State, assess
@@ -193,11 +194,6 @@ def _selected(url: str | None, wanted: Filter, damaged: list[str]) -> Iterator[S
         warn(str(error))
         damaged.append(operation_id)
 
-    # An argument that is not valid in the locale's encoding would fail in the store.
-    typed = {name: _storable(value) for name, value in asdict(wanted).items()}
+    typed = {name: value and storable(value) for name, value in asdict(wanted).items()}
     with closing(open_store(url, create=False)) as store:
         yield from select(store, Filter(**typed), system_clock(), note)
-
-
-def _storable(typed: str | None) -> str | None:
-    return typed and typed.encode(errors="backslashreplace").decode()

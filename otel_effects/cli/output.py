@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import sys
+import unicodedata
 from collections.abc import Iterable, Mapping
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Annotated
 
 import typer
@@ -38,6 +39,7 @@ _COLOURS = {
     Verdict.FALSE_SUCCESS: "magenta",
     Verdict.UNSAFE_RETRY: "dark_orange",
 }
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 _PIPE_WIDTH = 400  # Wide enough that no row wraps, so that grep finds whole rows.
 
 
@@ -47,7 +49,21 @@ class BadUsage(Exception):
 
 def printable(text: object) -> str:
     """Control characters from a trace or a ledger must not reach the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c if _is_text(c, last) else ascii(c)[1:-1] for last, c in pairwise(f" {text}"))
+
+
+def _is_text(character: str, last: str) -> bool:
+    """Persian and emoji need their joiners. After an ASCII letter, a joiner would only hide."""
+    if character in _JOINERS:
+        return last.isprintable() and not last.isascii()
+    return character.isprintable() or unicodedata.category(character) == "Zs"
+
+
+def storable(typed: str) -> str:
+    """An argument that is not valid in the locale's encoding would fail in the store."""
+    return typed.encode(errors="backslashreplace").decode()
 
 
 def say(message: str) -> None:

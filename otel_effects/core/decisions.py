@@ -4,7 +4,7 @@ These rules mirror the table in docs/on-call.md.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -38,13 +38,31 @@ class Choice(NamedTuple):
     """What a person has chosen to do.
 
     Attributes:
-        request: For `approve`, a request hash or its start. By default, that of the last call.
+        request: For `approve`, a request hash or its start. It may be left out if the agent has
+            made only one request.
         refs: For `undo`, the effects to take back.
     """
 
     kind: ResolutionKind | ActKind
     request: str | None = None
     refs: tuple[str, ...] = ()
+
+
+class InLedger(NamedTuple):
+    """An operation as this store's ledger has it, without the evidence from spans.
+
+    Attributes:
+        undos: For each ref whose undo has begun, that operation's id and assessment.
+        latest: The id of the operation that the same call would meet now, if that is another one.
+    """
+
+    assessment: Assessment
+    undos: Mapping[str, tuple[str, Assessment]]
+    latest: str | None
+
+    @property
+    def history(self) -> History:
+        return self.assessment.history
 
 
 def evidence_version(history: History) -> str:
@@ -63,7 +81,7 @@ def evidence_version(history: History) -> str:
     return derived_id(*sorted(map(ascii, facts)))
 
 
-def decide(choice: Choice, known: Assessment, own: Assessment | None, now: float) -> Unsigned:
+def decide(choice: Choice, known: Assessment, own: InLedger | None, now: float) -> Unsigned:
     """Raises `NotAllowed`.
 
     Args:
@@ -85,13 +103,16 @@ def decide(choice: Choice, known: Assessment, own: Assessment | None, now: float
 
 
 def objection_to(
-    kind: ResolutionKind | ActKind, known: Assessment, own: Assessment | None, now: float
+    kind: ResolutionKind | ActKind, known: Assessment, own: InLedger | None, now: float
 ) -> str | None:
     """Why no act of this kind can be made now, whichever request or refs are chosen."""
+    choice = Choice(kind)
+    if own:
+        # If no ref is on offer, trying them all gives the reason.
+        refs = refs_on_offer(own) or undoable_refs(own.history)
+        choice = Choice(kind, next(iter(requests_in(own.history)), None), tuple(refs))
     try:
-        decide(
-            Choice(kind, refs=tuple(undoable_refs(own.history)[:1] if own else ())), known, own, now
-        )
+        decide(choice, known, own, now)
     except NotAllowed as objection:
         return str(objection)
     return None
@@ -106,30 +127,24 @@ def warning_for(choice: Choice, known: Assessment) -> str | None:
     hidden = {decision.id for decision in _revocable(history)}
     bare = History(record for record in history.evidence if record.id not in hidden)
     found = max([len(bare.done_refs), *map(bare.effects_in, bare.sightings)])
-    if choice.kind is ResolutionKind.NOT_APPLIED and bare.sightings:
-        return f"a probe has found {found} effect(s), and not_applied lets the agent make another"
+    if choice.kind is ResolutionKind.NOT_APPLIED and (sign := _sign_of_effect(bare, found)):
+        return f"{sign}, and not_applied lets the agent make another"
     if choice.kind is ResolutionKind.APPLIED and found > 1:
         return f"the provider holds {found} effects, and applied leaves them all in place"
+    if choice.kind is ResolutionKind.APPLIED and _is_proven_absent(bare):
+        return "a probe has proved that there is no effect, and applied leaves the work undone"
     return None
 
 
-def check_earlier_undo(operation_id: str, earlier: Assessment) -> None:
-    """Raises `NotAllowed` if asking again for this undo would neither send it nor complete it.
-
-    A ref has one undo operation for good, so that the ref cannot be undone twice.
-    """
-    lead = f"operation {operation_id} is the undo of that effect, and"
-    if earlier.ruling is ResolutionKind.CLOSED:
-        raise NotAllowed(f"{lead} is closed; withdraw that ruling first")
-    is_stuck = earlier.state is State.NEEDS_HUMAN or earlier.reason is Reason.EFFECT_FAILED
-    if is_stuck and not earlier.history.open_approval:
-        raise NotAllowed(
-            f"{lead} is not through; resolve that operation first, as not_applied to send it again"
-        )
+def refs_on_offer(own: InLedger) -> list[str]:
+    """The effects that an undo may name now. An undo that is open can only be asked for again."""
+    if undo := own.history.open_undo:
+        return list(undo.refs)
+    return [ref for ref in undoable_refs(own.history) if not _obstacle_to_undoing(ref, own)]
 
 
 def undoable_refs(history: History) -> list[str]:
-    """The effects that a person can pick. `history` must be the ledger's own."""
+    """The effects that the ledger holds. `history` must be the ledger's own."""
     return history.done_refs[:MAX_REFS]
 
 
@@ -137,6 +152,20 @@ def requests_in(history: History) -> list[str]:
     """The hashes of the requests that the agent has made or tried to make, the latest first."""
     calls = sorted([*history.attempts, *history.refusals], key=lambda call: -call.start)
     return list(dict.fromkeys(call.request_hash for call in calls))
+
+
+def _sign_of_effect(history: History, found: int) -> str | None:
+    if history.sightings:
+        return f"a probe has found {found} effect(s)"
+    if history.may_hold_an_effect:
+        return "the provider holds an effect that is pending or partial"
+    return "the tool has reported an effect" if history.has_effect_or_success else None
+
+
+def _is_proven_absent(history: History) -> bool:
+    if history.may_hold_an_effect or history.rests_on_suspect_probe:
+        return False
+    return bool(history.live) and all(map(history.cleared_by, history.live))
 
 
 def _warnings_for_undo(refs: tuple[str, ...], history: History) -> Iterator[str]:
@@ -207,16 +236,16 @@ def _revocable(history: History) -> list[Decision]:
     ]
 
 
-def _probe_again(_: Choice, own: Assessment) -> Unsigned:
+def _probe_again(_: Choice, own: InLedger) -> Unsigned:
     if not own.history.dispatched[-1].terms.probed:
         raise NotAllowed("the tool had no probe when it was called; look at the provider yourself")
-    if own.ruling is ResolutionKind.CLOSED:
+    if own.assessment.ruling is ResolutionKind.CLOSED:
         raise NotAllowed("the operation is closed; withdraw that ruling first")
     return partial(Act, act=ActKind.PROBE_AGAIN)
 
 
-def _allow_again(_: Choice, own: Assessment) -> Unsigned:
-    _check_is_latest(own.history)
+def _allow_again(_: Choice, own: InLedger) -> Unsigned:
+    _check_is_latest(own)
     if any(link.relation is Relation.UNDOES for link in own.history.undo_links):
         raise NotAllowed("this is an undo, which is made once; resolve it, or approve a retry")
     if own.history.open_allowance:
@@ -226,9 +255,9 @@ def _allow_again(_: Choice, own: Assessment) -> Unsigned:
     return partial(Act, act=ActKind.ALLOW_AGAIN)
 
 
-def _approval(choice: Choice, own: Assessment) -> Unsigned:
+def _approval(choice: Choice, own: InLedger) -> Unsigned:
     history = own.history
-    _check_is_latest(history)
+    _check_is_latest(own)
     _check_is_open(own)
     if history.has_effect_or_success:
         raise NotAllowed("the effect exists or was acknowledged; to do it twice, allow it again")
@@ -239,13 +268,15 @@ def _approval(choice: Choice, own: Assessment) -> Unsigned:
     if len(history.dispatched) >= MAX_DISPATCHES:
         raise NotAllowed("the operation has had all the attempts that it can hold; allow it again")
     start = (choice.request or "").strip().lower()
-    named = [request for request in requests_in(history) if request.startswith(start)]
-    if not named or (start and len(named) > 1):
-        raise NotAllowed("name one of the requests on the operation's timeline, by its hash")
+    requests = requests_in(history)
+    # The last call is no default: it may have come after the person looked, in other words.
+    if len(named := [request for request in requests if request.startswith(start)]) != 1:
+        known = ", ".join(request[:8] for request in requests)
+        raise NotAllowed(f"name one of the requests on the operation's timeline: {known}")
     return partial(Act, act=ActKind.APPROVE, request_hash=named[0])
 
 
-def _undo(choice: Choice, own: Assessment) -> Unsigned:
+def _undo(choice: Choice, own: InLedger) -> Unsigned:
     history, refs = own.history, tuple(dict.fromkeys(choice.refs))
     _check_is_open(own)
     if not (held := undoable_refs(history)):
@@ -253,26 +284,49 @@ def _undo(choice: Choice, own: Assessment) -> Unsigned:
     if not refs or set(refs) - set(held):
         raise NotAllowed(f"pick from the effects that the ledger holds: {', '.join(held)}")
     # Two people who each pick another of two charges would otherwise refund both.
-    if (earlier := history.open_undo) and (own.is_undoing or set(refs) != set(earlier.refs)):
+    earlier = history.open_undo
+    if earlier and (own.assessment.is_undoing or set(refs) != set(earlier.refs)):
         raise NotAllowed(f"{earlier.by} has asked to undo {', '.join(earlier.refs)} already")
+    for ref in refs:
+        if obstacle := _obstacle_to_undoing(ref, own):
+            raise NotAllowed(obstacle)
     return partial(Act, act=ActKind.UNDO, refs=refs, voids=(earlier.id,) if earlier else ())
 
 
-def _check_is_open(own: Assessment) -> None:
-    if own.ruling:
-        raise NotAllowed(f"the operation is resolved as {own.ruling}; withdraw that ruling first")
+def _obstacle_to_undoing(ref: str, own: InLedger) -> str | None:
+    """Why asking again for this ref's undo would neither send it nor complete it.
+
+    A ref has one undo operation for good, so that the ref cannot be undone twice.
+    """
+    if ref not in own.undos:
+        return None
+    operation_id, earlier = own.undos[ref]
+    lead = f"operation {operation_id} is the undo of {ref}, and"
+    if earlier.ruling is ResolutionKind.CLOSED:
+        return f"{lead} is closed; withdraw that ruling first"
+    is_stuck = earlier.state is State.NEEDS_HUMAN or earlier.reason is Reason.EFFECT_FAILED
+    if not is_stuck or earlier.history.open_approval:
+        return None
+    return f"{lead} is not through; resolve that operation first, as not_applied to send it again"
 
 
-def _check_is_latest(history: History) -> None:
-    if successor := history.successor:
-        raise NotAllowed(f"operation {successor.operation_id} has come after it; act on that one")
+def _check_is_open(own: InLedger) -> None:
+    if ruling := own.assessment.ruling:
+        raise NotAllowed(f"the operation is resolved as {ruling}; withdraw that ruling first")
+
+
+def _check_is_latest(own: InLedger) -> None:
+    """The agent's next call meets only the latest operation, so no other's allowance is used."""
+    successor = own.history.successor
+    if later := own.latest or (successor and successor.operation_id):
+        raise NotAllowed(f"operation {later} has come after it; act on that one")
 
 
 def _kind_of(decision: Decision) -> ResolutionKind | ActKind:
     return decision.act if isinstance(decision, Act) else decision.ruling
 
 
-_ACTS: dict[ActKind, Callable[[Choice, Assessment], Unsigned]] = {
+_ACTS: dict[ActKind, Callable[[Choice, InLedger], Unsigned]] = {
     ActKind.PROBE_AGAIN: _probe_again,
     ActKind.ALLOW_AGAIN: _allow_again,
     ActKind.APPROVE: _approval,

@@ -172,11 +172,11 @@ def timeline(history: History) -> list[TimelineEntry]:
         if probe := history.cleared_by(attempt):
             cleared.setdefault(probe.id, []).append(_title(attempt))
 
-    entries = []
+    entries, withdrawn = [], history.withdrawn
     for record in history.evidence:
         detail = _detail(record)
         if record.id in history.voided:
-            detail += "; no longer in force"
+            detail += "; no longer in force" if record.id in withdrawn else "; carried out"
         elif history.ruled_out_at is not None and record.start < history.ruled_out_at:
             detail += "; set aside by a later resolution"
         elif record.id in cleared:

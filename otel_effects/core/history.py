@@ -46,7 +46,7 @@ class History:
     links: tuple[Link, ...] = ()  # To the operations of the same intent.
     undo_links: tuple[Link, ...] = ()
     decisions: tuple[Decision, ...] = ()
-    voided: frozenset[str] = frozenset()  # The ids of the decisions that are withdrawn or replaced.
+    voided: frozenset[str] = frozenset()  # The ids of the decisions that a later one has ended.
     acts: tuple[Act, ...] = ()
     # The status of each ref. It stays empty unless some record has a status other than `done`.
     statuses: Mapping[str, RefStatus] = MappingProxyType({})
@@ -203,6 +203,11 @@ class History:
     @property
     def undo_has_begun(self) -> bool:
         return (undo := self.open_undo) is not None and standing.has_begun(undo, self.undo_links)
+
+    @property
+    def withdrawn(self) -> frozenset[str]:
+        """The ids of the void decisions, without the undos that are void for being through."""
+        return self.voided - standing.finished_undos(self.decisions)
 
     @property
     def probe_asked_at(self) -> float | None:

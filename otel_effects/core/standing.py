@@ -5,7 +5,16 @@
 
 from collections.abc import Sequence
 
-from otel_effects.core.evidence import Act, ActKind, Attempt, Link, ProbeResult, Resolution
+from otel_effects.core.evidence import (
+    Act,
+    ActKind,
+    Attempt,
+    Decision,
+    Link,
+    ProbeResult,
+    Resolution,
+)
+from otel_effects.core.identity import derived_id
 
 
 def last_of(kind: ActKind, acts: Sequence[Act]) -> Act | None:
@@ -26,6 +35,17 @@ def unspent_approval(acts: Sequence[Act], attempts: Sequence[Attempt]) -> Act | 
 def has_begun(undo: Act, undo_links: Sequence[Link]) -> bool:
     """The reconciler links an operation to its undos before it sends any of them."""
     return any(set(link.refs) & set(undo.refs) for link in undo_links)
+
+
+def closing_id(undo: Act) -> str:
+    """The id of the ruling with which the reconciler says that `undo` is through."""
+    return derived_id(undo.id, "closed")
+
+
+def finished_undos(decisions: Sequence[Decision]) -> set[str]:
+    """The ids of the undos that are through. Each stays so even if its ruling is withdrawn."""
+    ids = {decision.id for decision in decisions}
+    return {act.id for act in decisions if isinstance(act, Act) and closing_id(act) in ids}
 
 
 def unanswered_probe_at(acts: Sequence[Act], readings: Sequence[ProbeResult]) -> float | None:

@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from otel_effects.core.advice import Assessment, assess
 from otel_effects.core.decisions import (
     Choice,
+    InLedger,
     NotAllowed,
-    check_earlier_undo,
     decide,
     evidence_version,
     warning_for,
@@ -26,6 +27,7 @@ from otel_effects.store.observed import (
     with_every_span,
 )
 from otel_effects.store.record import Record
+from otel_effects.store.transaction import Transaction
 from otel_effects.telemetry.clock import TICK
 
 MAX_BY = 256
@@ -137,6 +139,20 @@ def record_acts(
     return map(outcome, versions)
 
 
+def in_ledger(transaction: Transaction, record: Record, now: float) -> InLedger:
+    """Other operations are read with no lock, since none may be locked after an observation."""
+    assessment = assess(record.evidence, now)
+    undos: dict[str, tuple[str, Assessment]] = {}
+    for link in assessment.history.undo_links:
+        # A damaged undo must not keep a person from ruling. Nothing sends it again.
+        with suppress(UnreadableRecord):
+            undo = link.relation is Relation.UNDONE_BY and transaction.peek(link.operation_id)
+            if undo:
+                undos |= dict.fromkeys(link.refs, (link.operation_id, assess(undo.evidence, now)))
+    current = transaction.mapped_to(record.intent or record.subject.id)
+    return InLedger(assessment, undos, current if current != record.subject.id else None)
+
+
 def _record(
     transaction: LedgerTransaction, operation_id: str, choice: Choice, signature: Signature
 ) -> Record:
@@ -162,7 +178,7 @@ def _record(
     evidence = known.history.evidence
     # An act comes after all that the person saw, even if this machine's clock is behind.
     at = max(transaction.now, round(evidence[-1].start + TICK, 6))
-    own = transaction.assess(record) if record else None
+    own = in_ledger(transaction.sql, record, transaction.now) if record else None
     # `known` leaves out spans that would keep the operation from a person. They may tell of an
     # effect, though, and `not_applied` would set them aside unseen.
     heard = known
@@ -172,8 +188,6 @@ def _record(
         decision = decide(choice, known, own, transaction.now)
         if heard is not known:
             decide(choice, heard, own, transaction.now)
-        if own and choice.kind is ActKind.UNDO:
-            _check_earlier_undos(transaction, own, choice.refs)
     except NotAllowed as objection:
         raise NotResolved(str(objection)) from None
     if not signature.confirmed and (
@@ -191,16 +205,6 @@ def _record(
             observed.from_spans = merge([*observed.from_spans, signed])
         amend(transaction.sql, observed, transaction.now)
     return as_one(record, observed)
-
-
-def _check_earlier_undos(
-    transaction: LedgerTransaction, own: Assessment, refs: tuple[str, ...]
-) -> None:
-    """They are read with no lock, since no operation may be locked after an observation."""
-    for link in own.history.undo_links:
-        is_picked = link.relation is Relation.UNDONE_BY and set(link.refs) & set(refs)
-        if is_picked and (earlier := transaction.sql.peek(link.operation_id)):
-            check_earlier_undo(link.operation_id, transaction.assess(earlier))
 
 
 def _is_text(text: str) -> bool:

@@ -37,7 +37,7 @@ def as_json(selected: Selected) -> dict[str, Any]:
     )
     uncounted = set(words)
     words |= {entry.evidence.id: entry for entry in timeline(history)}
-    voided = history.voided | {
+    withdrawn = history.withdrawn | {
         v for e in overruled if isinstance(e, Decision) for v in e.voids if v in uncounted
     }
     evidence = [
@@ -49,7 +49,7 @@ def as_json(selected: Selected) -> dict[str, Any]:
             "description": f"{words[one.id].title}: {words[one.id].detail}",
             "trace_id": one.span and one.span.trace,
             "counts": one.id not in uncounted,
-            **_decision(one, withdrawn=one.id in voided),
+            **_decision(one, withdrawn=one.id in withdrawn),
             "attributes": evidence_attributes(record.subject, one),
         }
         for one in merge([*history.evidence, *overruled])

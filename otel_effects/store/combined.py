@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from otel_effects.core.evidence import Attempt
 from otel_effects.store.base import Store
 from otel_effects.store.errors import UnreadableRecord
+from otel_effects.store.index import id_condition
 from otel_effects.store.observed import Observed, combine
 from otel_effects.store.record import Record
 from otel_effects.store.sql import Session, damaged, decode, marks
@@ -76,9 +77,9 @@ def sources_by_ids(
     return _decode_rows(rows, on_damage)
 
 
-def starting_with(session: Session, prefix: str, limit: int) -> list[Record]:
-    rows = _rows(session, "id BETWEEN ? AND ?", [prefix, prefix + "z"], f"LIMIT {limit}")
-    return [as_one(*_decode_row(row)) for row in rows if row[1].startswith(prefix)]
+def starting_with(session: Session, typed: str, limit: int) -> list[Record]:
+    rows = _rows(session, *id_condition(typed), f"LIMIT {limit}")
+    return [as_one(*_decode_row(row)) for row in rows]
 
 
 def records(store: Store, on_damage: OnDamage = None) -> Iterator[Record]:

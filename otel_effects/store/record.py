@@ -42,6 +42,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     repeats_after: float = 0.0  # The duration in `repeats`, for which the record must be kept.
     format: int = 1  # The store's format when the operation began.
     identity: str | None = None  # The intent without its run, if the tool has a probe.
+    intent: str | None = None  # That of the last call, where it is not the operation's id.
 
     def add(self, new: Evidence) -> None:
         refused = isinstance(new, Attempt) and is_refusal(new) and not new.replayed

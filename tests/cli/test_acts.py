@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.support.cli import cli
+from tests.support.finding import processor_of
+from tests.support.processor import attempt
 
 BY = "--by", "on-call"
 
@@ -81,3 +83,36 @@ def test_many_are_ruled_on_as_they_were_listed(stuck, monkeypatch):
 def test_a_wrong_list_records_nothing(stuck, monkeypatch, text, cause):
     monkeypatch.setattr("sys.stdin", io.StringIO(text))
     assert cause in cli("ops", "probe", "-", *BY).complaint
+
+
+@pytest.mark.parametrize(
+    ("operation_id", "typed"),
+    [
+        ("job\n7", "job\n7"),
+        ("job\n7", r"job\n7"),
+        ("job-7\n", "job-7\n"),
+        (r"job\n7", r"job\n7"),
+        ("nightly\njob-1042", r"nightly\njob-"),
+        ("Nightly-Job-1042", "Nightly-Job-"),
+        ("支払い-2024-0001", "支払い-2024-000"),
+    ],
+)
+def test_any_id_can_be_named_as_it_is_or_as_it_is_printed(world, operation_id, typed):
+    processor_of(world).send(attempt(operation_id, 0, "error"), attempt("job-7", 0, "error"))
+    (shown,) = cli("ops", "resolve", typed, "closed", *BY, "--store", world.url, "--json").objects
+    assert (shown["operation_id"], shown["state"]) == (operation_id, "done")
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("علی\u200cقلی", None),
+        ("👩\u200d💻", None),
+        ("山田\u3000太郎", None),
+        ("a\u200db", r"a\u200db"),
+    ],
+)
+def test_a_name_is_printed_in_its_own_script(stuck, name, shown):
+    assert (
+        f"closed by {shown or name}" in cli("ops", "resolve", stuck[0], "closed", "--by", name).out
+    )

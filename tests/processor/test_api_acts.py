@@ -95,7 +95,8 @@ def test_bad_requests_say_what_is_wrong(processor):
     for answer, status, words in (
         (act(processor, "bad", "delete"), 400, "must be one of applied"),
         (act(processor, "bad", "closed", by=None), 400, "by: Field required"),
-        (act(processor, "bad", "approve"), 409, "run the command on its ledger"),
+        (act(processor, "bad", "approve"), 409, "give the `request` that you approve"),
+        (act(processor, "bad", "approve", request="h1"), 409, "run the command on its ledger"),
         (act(processor, "nothing", "closed"), 404, "no such operation"),
         (on_many(processor, "undo", {"bad": None}), 400, "only resolving and probing again"),
         (on_many(processor, "closed", {}), 400, "from 1 to 1000"),

@@ -129,6 +129,11 @@ def test_the_box_on_each_page_finds_an_operation_by_whatever_is_at_hand(
     assert "No operation matches. Search takes" in person.text()
 
 
+def test_the_start_of_an_id_with_capitals_opens_its_operation(processor, person):
+    processor.send(attempt("Nightly-Job-1042", 0, "error", tool="capitals"))
+    assert person.open("/operations/Nightly-Job-").page.url.endswith("/Nightly-Job-1042")
+
+
 def test_a_sloppy_address_gives_the_same_rows(processor, person):
     processor.send(attempt("sloppy", 0, "error", tool="Refund"), service="sloppy")
     for query in (
@@ -225,6 +230,8 @@ def test_on_a_shared_ledger_a_runs_health_is_the_agents_own(person, agent, provi
         f"globex {healths['globex'].health()}",
         f"acme {healths['acme'].health()}",
     ]
+    (unknowns,) = person.texts(".unknowns")
+    assert "a call may have been made outside the run" in unknowns
 
 
 def test_from_spans_a_run_is_never_healthy_and_what_decides_comes_first(processor, person):

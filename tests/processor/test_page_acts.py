@@ -233,6 +233,7 @@ def test_each_pair_of_acts(site, person, agent, trouble, first):
 
     def by_api(operation, act, refs):
         body = {"act": act, "by": "night shift", "refs": refs, "confirmed": True}
+        body["request"] = next(iter(site.processor.operation(operation)["requests"]), None)
         site.processor.client.post(f"/api/v1/operations/{operation}/acts", json=body)
 
     def standing(operation):
@@ -283,6 +284,35 @@ def test_an_approval_lets_one_retry_out(site, person, agent):
     refused(agent.charge, "A1")
     assert len(agent.provider.requests) == 2
     assert site.processor.operation(operation)["verdict"] == "indeterminate"
+
+
+def test_an_approval_is_for_the_request_that_was_shown_whatever_came_since(site, person, agent):
+    operation = agent.unknown()
+    agent.provider.lookup_down = True
+    refused(agent.charge, "A1", 7)
+    reworded, sent = site.processor.operation(operation)["requests"]
+    person.open(f"/operations/{operation}").fill("approve")
+    assert person.texts("[name=request] option") == [
+        f"{sent[:8]} (sent before)",
+        f"{reworded[:8]} (refused, never sent)",
+    ]
+    refused(agent.charge, "A1", 9999)
+    person.press("Record")
+    assert f"request {sent[:8]}" in decisions(site, operation)[0]
+    agent.catch_up()
+    refused(agent.charge, "A1", 9999)
+    assert len(agent.provider.requests) == 1
+
+
+def test_an_undo_that_is_through_stays_at_the_top_with_its_reason(person, agent):
+    address = f"/operations/{agent.duplicate()}"
+    person.open(address).record("undo", "ticket 7", refs=["ch_1_again"])
+    agent.catch_up()
+    agent.world.wait(60)
+    assert person.open(address).texts(".decision .detail") == [
+        "closed by on-call; ch_1_again undone",
+        "an undo was asked for by on-call; ch_1_again; ticket 7; carried out",
+    ]
 
 
 @everywhere

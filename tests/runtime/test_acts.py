@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from otel_effects import Probe, run
+from otel_effects import Match, Probe, run
 from otel_effects.core.decisions import Choice, evidence_version
 from otel_effects.core.evidence import ActKind, ResolutionKind
 from otel_effects.core.explain import timeline
@@ -104,6 +104,32 @@ def test_a_ruling_against_the_probe_must_be_confirmed(world, duplicate, ruling):
     world.act("closed", confirmed=False)
 
 
+def test_ruling_out_a_reported_success_must_be_confirmed(world, provider):
+    provider.tool(probe=None)("A1")
+    world.wait(3600)
+    with pytest.raises(NeedsConfirming, match="the tool has reported an effect"):
+        world.act("not_applied", confirmed=False)
+    world.act("applied", confirmed=False)
+
+
+def test_ruling_out_a_pending_effect_must_be_confirmed(world, provider):
+    pending = Probe(lambda _: [Match("ch_1", status="pending")], authority="authoritative")
+    lose(provider, provider.tool(probe=pending), "lose")
+    world.wait(3600)
+    with pytest.raises(NeedsConfirming, match="pending or partial"):
+        world.act("not_applied", confirmed=False)
+
+
+def test_applied_against_a_proof_of_absence_must_be_confirmed(world, provider):
+    provider.tool()("A1")
+    provider.effects.clear()
+    world.wait(3600)
+    assert world.only.verdict == "false_success"
+    with pytest.raises(NeedsConfirming, match="proved that there is no effect"):
+        world.act("applied", confirmed=False)
+    world.act("not_applied", confirmed=False)
+
+
 def test_probing_again_looks_once_after_the_deadline(world, provider):
     lose(provider, provider.tool(probe=Probe(provider.find, authority="partial")), "drop")
     world.wait(3600)
@@ -153,6 +179,22 @@ def test_allowing_again_lets_one_new_operation_out(world, provider, tool_class):
         world.act("allow_again", place=0)
 
 
+def test_only_the_latest_of_unlinked_operations_can_be_allowed_again(world, provider):
+    charge = provider.tool(probe=None, repeats="1h")
+    for _ in range(3):
+        world.wait(7200)
+        charge("A1")
+    assert not any(so_far.history.links for so_far in world.assessments())
+    latest = world.records()[2].subject.id
+    for place in (0, 1):
+        with pytest.raises(NotResolved, match=f"operation {latest} has come after it"):
+            world.act("allow_again", place=place)
+    refused(charge, "A1")
+    world.act("allow_again", place=2)
+    charge("A1")
+    assert len(provider.effects) == 4
+
+
 def test_no_act_unlocks_a_write_while_an_attempt_runs(world, provider):
     objections = []
 
@@ -170,7 +212,10 @@ def test_no_act_unlocks_a_write_while_an_attempt_runs(world, provider):
 
 def test_an_approval_is_for_one_dispatch_of_one_request(world, unknown, provider):
     refused(unknown, "A1", 7)
-    world.act("approve")  # The last call's request, which was reworded.
+    reworded = world.only.history.refusals[0].request_hash
+    with pytest.raises(NotResolved, match=f"name one of the requests.*{reworded[:8]}"):
+        world.act("approve")
+    world.act("approve", request=reworded)
     assert status(world) == ("indeterminate", "waiting")
     assert refused(unknown, "A1", 100).error == "needs_approval"
     lose(provider, unknown, "lose", 7)

@@ -7,7 +7,9 @@ import pytest
 
 from otel_effects import Match, NotApplied, Probe, current_operation, effect, run
 from otel_effects.contracts.errors import ContractError
-from otel_effects.ledger.acts import NeedsConfirming, NotResolved
+from otel_effects.core.decisions import objection_to, refs_on_offer
+from otel_effects.core.evidence import ActKind
+from otel_effects.ledger.acts import NeedsConfirming, NotResolved, in_ledger
 from otel_effects.runtime.engine import using
 from tests.support.cli import cli
 from tests.support.launcher import ROOT
@@ -55,6 +57,14 @@ def charge_twice(world, provider, refunds, *, probed=True, **options):
 
 def statuses(world):
     return [(so_far.verdict, so_far.state) for so_far in world.assessments()]
+
+
+def offer(world):
+    """Why the first operation cannot be undone, or else the refs that can be picked."""
+    record = world.records()[0]
+    with world.store.read() as transaction:
+        own = in_ledger(transaction, record, world.clock())
+    return objection_to(ActKind.UNDO, own.assessment, own, world.clock()) or refs_on_offer(own)
 
 
 @pytest.fixture
@@ -115,6 +125,7 @@ def test_a_refund_that_is_turned_down_is_tried_again_only_if_a_person_asks(
     world.act("undo", refs=["ch_2"])
     world.wait(3600)
     assert (refunds.refs, world.assessments()[0].state) == ([], "needs_human")
+    assert offer(world) == ["ch_2"]
     world.act("undo", refs=["ch_2"], place=0)
     world.wait(60)
     assert (refunds.refs, world.assessments()[0].ruling) == (["ch_2"], "closed")
@@ -146,8 +157,28 @@ def test_an_undo_that_would_send_nothing_is_refused(world, provider, refunds, ru
     world.wait(3600)
     if ruling:
         world.act(ruling, place=1)
-    with pytest.raises(NotResolved, match=f"{world.records()[1].subject.id}.*{way}"):
+    with pytest.raises(NotResolved, match=f"{world.records()[1].subject.id}.*{way}") as refusal:
         world.act("undo", refs=["ch_2"], place=0)
+    assert offer(world) == str(refusal.value)
+    world.act("closed", place=0)
+    world.act("withdraw", place=0)
+    assert offer(world) == ["ch_1"]
+
+
+def test_an_undo_that_is_through_is_never_shown_as_withdrawn(world, provider, refunds):
+    def undos():
+        exported = cli("ops", "export", "--store", world.url, "--tool", "charge").objects[0]
+        acts = (record for record in exported["evidence"] if record.get("act") == "undo")
+        return [(act["description"].rpartition("; ")[2], act["withdrawn"]) for act in acts]
+
+    charge_twice(world, provider, refunds)
+    world.act("undo", refs=["ch_1"])
+    world.act("withdraw")
+    world.act("undo", refs=["ch_2"])
+    world.wait(60)
+    assert undos() == [("no longer in force", True), ("carried out", False)]
+    world.act("withdraw", place=0)
+    assert undos() == [("no longer in force", True), ("carried out", False)]
 
 
 def test_an_undo_cannot_be_allowed_again(world, provider, refunds):

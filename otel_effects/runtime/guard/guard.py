@@ -231,6 +231,8 @@ class Guard:
         if tells_of_success(request, decision.attempt, found.so_far, transaction.now):
             # An MCP client that shares our ledger is the one who knows whether the answer arrived.
             record.told, record.received = found.shared, record.received or not found.shared
+        if found.is_current and request.intent != record.subject.id:
+            record.intent = request.intent
         stored = transaction.save(record)
         if isinstance(decision, Dispatch):
             decision.stored = stored

@@ -17,8 +17,8 @@ from otel_effects.core.evidence import (
     ResolutionKind,
     Transport,
 )
-from otel_effects.core.identity import derived_id
 from otel_effects.core.interruptions import reraise_interruption
+from otel_effects.core.standing import closing_id
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.ledger.ledger import Ledger, LedgerTransaction
 from otel_effects.ledger.links import add_link
@@ -111,7 +111,7 @@ class Undoer:
         if is_open and all(_is_through(so_far, tool) for so_far in states):
             at = max(now, round(record.evidence[-1].start + TICK, 6))
             closed = Resolution(
-                id=derived_id(act.id, "closed"),
+                id=closing_id(act),
                 start=at,
                 end=at,
                 ruling=ResolutionKind.CLOSED,

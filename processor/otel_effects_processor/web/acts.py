@@ -5,10 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_effects.core.advice import assess
-from otel_effects.core.decisions import Choice, objection_to, requests_in, undoable_refs
+from otel_effects.core.decisions import Choice, objection_to, refs_on_offer, requests_in
 from otel_effects.core.evidence import ActKind, ResolutionKind
-from otel_effects.core.history import History
 from otel_effects.ledger.acts import (
     AlreadyRecorded,
     EvidenceChanged,
@@ -16,6 +14,7 @@ from otel_effects.ledger.acts import (
     NeedsConfirming,
     NotResolved,
     Signature,
+    in_ledger,
     record_act,
     record_acts,
 )
@@ -48,7 +47,7 @@ class Tally:
 class Possibilities(NamedTuple):
     objections: dict[ResolutionKind | ActKind, str | None]  # None for an act that is possible.
     refs: list[str]  # Those that can be picked for an undo.
-    requests: list[str]  # Those that can be approved.
+    requests: list[str]  # The hashes that an approval can name, the latest first.
 
 
 class Acts:
@@ -68,16 +67,20 @@ class Acts:
                     writing.get(operation_id)
 
     def possible_for(self, view: OperationView) -> Possibilities:
+        now = self._deps.clock()
         with self._deps.store.read() as transaction:
             record = transaction.peek(view.record.subject.id)
-        now = self._deps.clock()
-        own = assess(record.evidence, now) if record else None
-        history = own.history if own else History(())
+            own = in_ledger(transaction, record, now) if record else None
         objections = {kind: objection_to(kind, view.assessment, own, now) for kind in KINDS}
-        return Possibilities(objections, undoable_refs(history), requests_in(history))
+        refs = refs_on_offer(own) if own and not objections[ActKind.UNDO] else []
+        # For an agent with a separate ledger, the page puts a request from spans into the command.
+        history = own.history if own and view.in_ledger else view.assessment.history
+        return Possibilities(objections, refs, requests_in(history))
 
     def record(self, operation_id: str, choice: Choice, signature: Signature) -> bool:
         """False if the same form had recorded it before. Raises `NotResolved`."""
+        if choice.kind is ActKind.APPROVE and not (choice.request or "").strip():
+            raise NotResolved("give the `request` that you approve, by its hash")
         try:
             record_act(self._ledger, operation_id, choice, signature)
         except AlreadyRecorded:

@@ -83,6 +83,7 @@ class Api:
         offered = {
             "acts": [kind for kind, objection in possible.objections.items() if not objection],
             "undoable_refs": possible.refs,
+            "requests": possible.requests,
         }
         return JSONResponse(in_detail(view.record, view.assessment) | own | offered)
 

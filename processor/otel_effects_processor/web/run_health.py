@@ -22,6 +22,10 @@ from otel_effects_processor.web.views import OperationView
 MAX_RUN = 2000  # The rows shown for one service and tenant. All the declared writes are judged.
 
 _EXPECTS = "Only the agent knows whether a write that the run `expects` was never called."
+_LOST = (
+    "Only the agent knows whether a call may have been made outside the run, as from a generator's "
+    "thread. `run.health()` would then say `unverified`."
+)
 _DAMAGE = "A damaged operation is left out."
 _SPANS_DISAGREE = "Spans hold evidence that the ledger lacks. With it, the run would be {}."
 _FROM_SPANS = (
@@ -126,6 +130,8 @@ class _PartReader:
             unknowns.append(_SPANS_DISAGREE.format(by_spans))
         if health != "unhealthy":
             unknowns.append(_EXPECTS)
+        if health == "healthy":
+            unknowns.append(_LOST)
         return self._part(run.tenant, health, healths, unknowns, from_ledger=True)
 
     def from_spans(self, tenant: str | None) -> RunPart:

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from otel_effects.core.advice import State
-from otel_effects.core.verdict import Verdict
 from otel_effects_processor.storage.notices import Message
+from otel_effects_processor.storage.urgency import urgency_of
 
 _MAX_GROUPS = 20  # Each takes two of the 50 blocks that Slack allows.
 _MAX_IDS = 20
 _MAX_NAME = 100  # Two such names fit, percent-encoded, in the 3,000 characters of a Slack block.
-_GRAVEST_FIRST = [Verdict.DUPLICATE_EFFECT, Verdict.FALSE_SUCCESS, Verdict.UNSAFE_RETRY]
 
 Body = dict[str, Any]
 
@@ -81,7 +80,7 @@ def _groups(message: Message) -> list[_Group]:
         ids[notice.service, notice.tool, notice.verdict].append(notice.operation_id)
 
     def rank(group: _Group) -> tuple[int, int]:
-        return [*_GRAVEST_FIRST, group.verdict].index(group.verdict), -len(group.operation_ids)
+        return urgency_of(State.NEEDS_HUMAN, group.verdict), -len(group.operation_ids)
 
     return sorted((_Group(*key, members) for key, members in ids.items()), key=rank)[:_MAX_GROUPS]
 

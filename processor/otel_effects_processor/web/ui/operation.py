@@ -14,6 +14,7 @@ from otel_effects.core.explain import TimelineEntry, timeline
 from otel_effects.core.history import History
 from otel_effects.ledger.acts import NotResolved
 from otel_effects.store.errors import StoreError, UnreadableRecord
+from otel_effects.store.terms import names_id
 from otel_effects_processor.log import log_failure
 from otel_effects_processor.web.acts import Acts, code_of
 from otel_effects_processor.web.parsing import ID, parse
@@ -42,10 +43,10 @@ class OperationPages:
         return self._page(request, view, ActForm(act=request.query_params.get("act", "")))
 
     def _redirect_by_prefix(self, typed: str) -> Response:
-        prefix = typed.strip().lower()
+        prefix = typed.strip()
         query = parse(OperationsQuery, {"q": prefix, "limit": "2"})
         found = self._site.queries.search(query).operations if prefix else []
-        if not any(view.record.subject.id.startswith(prefix) for view in found):
+        if not any(names_id(prefix, view.record.subject.id) for view in found):
             raise HTTPException(404, "there is no such operation")
         is_one = len(found) == 1
         return RedirectResponse(
@@ -116,10 +117,11 @@ def last_decision(history: History) -> Decision | None:
 
 
 def _latest_of_each_kind(entries: list[TimelineEntry], history: History) -> list[TimelineEntry]:
-    """Newest first, and without the decisions that are void."""
+    """Newest first, and without the decisions that are withdrawn."""
     latest: dict[str, TimelineEntry] = {}
+    withdrawn = history.withdrawn
     for entry in reversed(entries):
-        if isinstance(entry.evidence, Decision) and entry.evidence.id not in history.voided:
+        if isinstance(entry.evidence, Decision) and entry.evidence.id not in withdrawn:
             latest.setdefault(entry.title, entry)
     return list(latest.values())
 
