@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from otel_effects.store.url import open_store
+from otel_effects_processor.storage.analyses import holds_analysis
 from otel_effects_processor.web.queries import OperationQueries, OperationsQuery
 from tests.support import otlp
 from tests.support.cli import cli
@@ -162,3 +163,9 @@ def test_acts_outlive_the_next_analysis_and_page_nobody(analyze, url, tmp_path):
             assert "no message is sent" in processor.log
     with closing(open_store(url)) as store, store.read() as session:
         assert session.rows("SELECT * FROM effect_notices") == []
+
+
+def test_a_new_store_or_an_empty_file_holds_no_analysis(url, tmp_path):
+    assert not holds_analysis(url)
+    (tmp_path / "analysis.db").touch()
+    assert not holds_analysis(url)

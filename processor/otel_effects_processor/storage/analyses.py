@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from otel_effects.store.errors import StoreMissing
+from otel_effects.store.errors import StoreError
 from otel_effects.store.sql import PAGE, Session
 from otel_effects.store.url import open_store
 
@@ -25,7 +25,7 @@ def holds_analysis(url: str | None) -> bool:
     try:
         with closing(open_store(url, create=False)) as store, store.read() as session:
             return is_marked(session) and not has_ledger(session)
-    except StoreMissing:
+    except StoreError:  # The store may be new, or an empty file. Any real fault shows when used.
         return False
 
 
