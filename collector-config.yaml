@@ -66,16 +66,25 @@ processors:
             where IsMatch(span.attributes["gcp.vertex.agent.tool_response"], "^[{]\"")
           - >-
             set(span.attributes["effect.seen.paused"], true)
-            where IsMatch(span.attributes["gcp.vertex.agent.tool_response"], "^[{]\"error\": ?\"This tool call requires confirmation")
+            where IsMatch(span.attributes["gcp.vertex.agent.tool_response"], "^[{]\"error\": ?\"This tool call (requires confirmation|is rejected)")
           - >-
             set(span.attributes["effect.seen.paused"], true)
-            where IsMatch(span.attributes["gen_ai.tool.call.result"], "^[{]\"error\": ?\"This tool call requires confirmation")
+            where IsMatch(span.attributes["gen_ai.tool.call.result"], "^[{]\"error\": ?\"This tool call (requires confirmation|is rejected)")
+          - >-
+            set(span.attributes["effect.seen.invalid"], true)
+            where IsMatch(span.attributes["gcp.vertex.agent.tool_response"], "^[{]\"error\": ?\"Invoking .[^ ]+ failed as the following mandatory input")
+          - >-
+            set(span.attributes["effect.seen.invalid"], true)
+            where IsMatch(span.attributes["gen_ai.tool.call.result"], "^[{]\"error\": ?\"Invoking .[^ ]+ failed as the following mandatory input")
           - >-
             set(span.attributes["effect.seen.output_function"], true)
             where IsMatch(span.attributes["logfire.msg"], "^running output function")
+          - >-
+            set(span.attributes["effect.seen.paused"], true)
+            where IsMatch(span.attributes["langfuse.observation.status_message"], "^.Interrupt[(]")
           - "keep_matching_keys(span.attributes, \"^(effect[.].+|ai[.]operationId\
-            |ai[.]toolCall[.]args|ai[.]toolCall[.]id|ai[.]toolCall[.]name|error[.]type\
-            |fastmcp[.]component[.]type|fastmcp[.]provider[.]type\
+            |ai[.]toolCall[.]args|ai[.]toolCall[.]id|ai[.]toolCall[.]input|ai[.]toolCall[.]name\
+            |error[.]type|fastmcp[.]component[.]type|fastmcp[.]provider[.]type\
             |gcp[.]vertex[.]agent[.]tool_call_args|gen_ai[.]conversation[.]id\
             |gen_ai[.]event[.]end_time|gen_ai[.]operation[.]name|gen_ai[.]prompt\
             |gen_ai[.]provider[.]name|gen_ai[.]system|gen_ai[.]tool[.]call[.]arguments\
@@ -88,9 +97,9 @@ processors:
             |openinference[.]span[.]kind|pydantic_ai[.]tool[.]deferral[.]name\
             |pydantic_ai[.]tool[.]failure_stage|request|rpc[.]method|spring[.]ai[.]kind\
             |spring[.]ai[.]tool[.]call[.]arguments|spring[.]ai[.]tool[.]call[.]id\
-            |spring[.]ai[.]tool[.]definition[.]name|tool[.]id|tool[.]name|tool_arguments\
-            |traceloop[.]association[.]properties[.]lc_tool_call_id|traceloop[.]entity[.]input\
-            |traceloop[.]entity[.]name|traceloop[.]span[.]kind)$\")"
+            |spring[.]ai[.]tool[.]definition[.]name|tool[.]id|tool[.]name|tool[.]parameters\
+            |tool[.]status|tool_arguments|traceloop[.]association[.]properties[.]lc_tool_call_id\
+            |traceloop[.]entity[.]input|traceloop[.]entity[.]name|traceloop[.]span[.]kind)$\")"
           # Other producers may keep private text under these names.
           - "delete_matching_keys(span.attributes, \"^(input|logfire[.]level_num|logfire[.]msg\
             |logfire[.]msg_template|name)$\")\
@@ -103,11 +112,11 @@ processors:
           - "delete_matching_keys(span.attributes, \"^(request|rpc[.]method)$\")\
             \ where span.attributes[\"rpc.method\"] != \"tools/call\""
           # Arguments pass only if you opt in, and never on our spans, which have a hash.
-          - "delete_matching_keys(span.attributes, \"^(ai[.]toolCall[.]args\
+          - "delete_matching_keys(span.attributes, \"^(ai[.]toolCall[.]args|ai[.]toolCall[.]input\
             |gcp[.]vertex[.]agent[.]tool_call_args|gen_ai[.]prompt\
             |gen_ai[.]tool[.]call[.]arguments|input|input[.]value|langfuse[.]observation[.]input\
-            |metadata|request|spring[.]ai[.]tool[.]call[.]arguments|tool_arguments\
-            |traceloop[.]entity[.]input)$\")\
+            |metadata|request|spring[.]ai[.]tool[.]call[.]arguments|tool[.]parameters\
+            |tool_arguments|traceloop[.]entity[.]input)$\")\
             \ where \"${env:OTEL_EFFECTS_SEND_ARGUMENTS:-false}\" != \"true\"\
             \ or span.attributes[\"effect.operation.id\"] != nil"
   # End of the made part.

@@ -10,6 +10,7 @@ from otel_effects.analysis.formats.otlp_protobuf import read_request
 from otel_effects.analysis.formats.table import READERS, Format, format_of
 from otel_effects.analysis.reading import frames
 from otel_effects.analysis.reading.csv_text import csv_records, find_header
+from otel_effects.analysis.reading.document import INVALID
 from otel_effects.analysis.reading.json_text import JsonText
 from otel_effects.analysis.reading.records import BadRecord, Damage, Record, operations_named_in
 from otel_effects.analysis.reading.streams import as_utf8, decompressed, look_ahead
@@ -18,6 +19,7 @@ from otel_effects.telemetry.span_data import SpanData
 _HEAD = 64 * 1024
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # Windows PowerShell's `>` writes it.
 _UNREAD = {b"PAR1": "Parquet", b"PK\x03\x04": "a zip archive or a workbook"}
+_NO_TRACE = f"{INVALID}, and no CSV header of a known format"
 _OTLP_OR_GZIP = re.compile(rb'\x1f\x8b|[^"]*"resource(Spans|Metrics|Logs)"')
 
 
@@ -32,10 +34,10 @@ def read_spans(file: io.BufferedReader, given: Format | None = None) -> Iterator
     not reported, because the program prints to the same stream."""
     broken: list[Damage] = []
     foreign: Damage | None = None
-    others, operations, is_console = 0, set[str](), False
+    others, operations, formats = 0, set[str](), set[Format]()
     for item in _contents(decompressed(file, broken), given):
         if isinstance(item, Found):
-            is_console |= item.format is Format.CONSOLE
+            formats.add(item.format)
             yield item
         elif item.foreign:
             others += foreign is not None
@@ -43,8 +45,9 @@ def read_spans(file: io.BufferedReader, given: Format | None = None) -> Iterator
             operations |= item.operations
         elif not (broken and item.cut_off):
             yield item
-    if foreign and not is_console:
-        cause = foreign.cause + (f"; likewise {others} more" if others else "")
+    if foreign and Format.CONSOLE not in formats:
+        cause = _NO_TRACE if foreign.cause == INVALID and not formats else foreign.cause
+        cause += f"; likewise {others} more" if others else ""
         yield foreign._replace(cause=cause, operations=frozenset(operations))
     yield from broken
 

@@ -24,7 +24,7 @@ _SCHEMA = """
     PRAGMA temp_store = FILE;
     PRAGMA cache_size = -65536;
     CREATE TABLE spans (
-        trace, id, parent, own_tool, forwards_to, start, tool, source, is_mcp, call,
+        trace, id, parent, own_tool, forwards_to, start, end, tool, source, is_mcp, call,
         PRIMARY KEY (trace, id)
     ) WITHOUT ROWID;
     CREATE INDEX own_attempts ON spans (trace, own_tool, start) WHERE own_tool IS NOT NULL;
@@ -36,6 +36,16 @@ _SCHEMA = """
         stream, start, end, tie, operation, evidence, weight, call, resolved_at,
         PRIMARY KEY (operation, evidence)
     );
+"""
+# Of two records with one id, the fuller is kept. An earlier export may have a call that was still
+# running, and in Zipkin a server's span may share the id of its client's.
+_ADD_SPAN = """
+    INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET (parent, own_tool, forwards_to, start, end, tool, source, is_mcp, call) = (
+        excluded.parent, excluded.own_tool, excluded.forwards_to, excluded.start, excluded.end,
+        excluded.tool, excluded.source, excluded.is_mcp, excluded.call
+    ) WHERE own_tool IS NULL AND (excluded.own_tool NOT NULL
+        OR (excluded.call NOT NULL AND (call IS NULL OR end = start)))
 """
 _ADD_ACTIVITY = """
     INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -57,12 +67,19 @@ class Spool:
         self, span: SpanData, *, call: SeenCall | None = None, own_tool: str | None = None
     ) -> None:
         """Every span is kept, since any of them may lie between two layers of one call."""
-        row = span.id.trace, span.id.span, span.parent, own_tool, forwarded_name(span), span.start
+        row = (
+            span.id.trace,
+            span.id.span,
+            span.parent,
+            own_tool,
+            forwarded_name(span),
+            span.start,
+            span.end,
+        )
         source = call and f"{call.service!a} {call.scope!a}"
         is_mcp = call and call.producer is Producer.MCP
         third_party = call and ascii(call.tool), source, is_mcp, call and pickle.dumps(call)
-        sql = "INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        self._db.execute(sql, (*row, *third_party))
+        self._db.execute(_ADD_SPAN, (*row, *third_party))
 
     def add_evidence(self, subject: Subject, evidence: Evidence, runs: Runs = ()) -> None:
         row = subject.id, evidence.start, pickle.dumps((subject, evidence, runs))

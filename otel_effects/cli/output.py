@@ -109,4 +109,6 @@ def _cell(value: object) -> Text:
 
 
 def _console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     return Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH, highlight=False)

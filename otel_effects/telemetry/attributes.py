@@ -65,6 +65,7 @@ DIGEST = ".digest"  # Follows the name of a ref's or a key's attribute. See `scr
 
 # The Collector sets these on another producer's span, in place of the private text that shows them.
 SEEN_PAUSED = "effect.seen.paused"
+SEEN_INVALID = "effect.seen.invalid"
 SEEN_NO_RESULT = "effect.seen.no_result"
 SEEN_CAPTURING = "effect.seen.capturing"
 SEEN_OUTPUT_FUNCTION = "effect.seen.output_function"

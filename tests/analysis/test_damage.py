@@ -49,6 +49,10 @@ DAMAGED = {
     " request 1, at byte 0: the compressed data is cut off": b"\0\0\0\x08\x28\xb5\x2f\xfdjunk"
     + PROTOBUF,
     f" request 3, at byte {len(PROTOBUF)}: a request is larger": PROTOBUF + b"\x7f\0\0\0\n",
+    "8: phoenix: the dataframe is saved by column": RUNS + b'{"context.trace_id": {"0": "a"}}',
+    "phoenix: span_kind must be one word": broken(
+        "phoenix.json", b'"span_kind":', b'"span_kind": "TOOL.", "was":'
+    ),
     "1: the JSON ends early": FORMS["langfuse table"][:-30],
     "cannot be read to its end": SAVED["collector.jsonl.zst"] + b"junk" * 9,
 }

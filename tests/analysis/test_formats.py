@@ -1,4 +1,8 @@
 import json
+import math
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,7 +10,7 @@ import pytest
 from otel_effects.analysis.reading import document, json_text
 from tests.support.cli import cli
 from tests.support.exports import CONFIG, FORMS, SAVED, as_json, as_lines, loaded
-from tests.support.otlp import lines, request, span
+from tests.support.otlp import lines, request, span, tool_span
 
 SHARED = Path("/work/shared")
 TRACE = "0a1c0ffee0ddba11c0ffee0ddba11a7a"
@@ -190,3 +194,45 @@ def test_each_real_export_lists_its_tool_call(name, tool):
     assert [(each["tool"], each["arguments_captured"]) for each in finished.objects] == [
         (tool, True)
     ]
+
+
+def test_a_call_that_was_running_in_an_earlier_export_is_read_from_the_later(analyze):
+    runs = loaded("langsmith.jsonl")
+    running = [run | {"end_time": None, "error": None, "status": "pending"} for run in runs]
+    expected = analyze(as_lines(runs), "--json", config=CONFIG)
+    for both in (running + runs, runs + running):
+        assert analyze(as_lines(both), "--json", config=CONFIG) == expected
+
+
+def test_zipkins_shared_and_untimed_spans_hide_no_call(analyze):
+    spans = loaded("zipkin.json")
+    shared = [{key: s[key] for key in ("traceId", "id", "localEndpoint")} for s in spans]
+    expected = analyze(as_json(spans), "--json", config=CONFIG)
+    assert analyze(as_json(shared + spans), "--json", config=CONFIG) == expected
+
+
+def test_nan_in_a_dataframe_is_an_empty_cell(analyze):
+    rows = loaded("phoenix-dataframe.jsonl")
+    with_nan = [{k: math.nan if v is None else v for k, v in row.items()} for row in rows]
+    expected = analyze(as_lines(rows), "--json", config=CONFIG)
+    assert analyze(as_lines(with_nan), "--json", config=CONFIG) == expected
+
+
+def test_an_interrupt_in_a_langfuse_export_and_its_resumption_are_no_retry(analyze):
+    call = {"traceId": "t", "type": "TOOL", "name": "execute_tool send_mail", "level": "DEFAULT"}
+    call |= {"input": {"to": "kim"}, "startTime": 1_800_000_000, "endTime": 1_800_000_001}
+    paused = call | {"id": "1", "statusMessage": "(Interrupt(value='Send it?', id='1'),)"}
+    (found,) = analyze(as_json([paused, call | {"id": "2"}]), "--json", config=CONFIG).objects
+    assert (found["tool"], found["reason"], found["attempts"]) == ("send_mail", "acknowledged", 1)
+
+
+def test_a_table_with_other_columns_is_not_only_called_invalid_json(analyze):
+    assert "no CSV header of a known format" in analyze(b"Run Type,Name\ntool,send\n").complaint
+
+
+def test_a_name_that_the_locale_cannot_encode_is_escaped():
+    traces = lines(request(tool_span("r\u00e9gler", {})))
+    command = [sys.executable, "-m", "otel_effects", "analyze", "-"]
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    finished = subprocess.run(command, input=traces, env=env, capture_output=True, check=True)
+    assert b"r\\xe9gler" in finished.stdout

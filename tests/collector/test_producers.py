@@ -11,7 +11,7 @@ from tests.support import otlp
 from tests.support.cli import cli
 from tests.support.misbehaviour import in_brief
 from tests.support.processor import Processor
-from tests.support.producers import CONFIG, PRIVATE, STORIES
+from tests.support.producers import CONFIG, NEVER_RAN, PRIVATE, STORIES
 from tests.support.sink import Sink
 from tests.support.world import eventually
 
@@ -68,8 +68,10 @@ def test_by_default_no_argument_or_event_leaves_and_each_call_ends_as_it_did(col
         | {"events": events}
         for row in TABLE
     ]
+    never_ran = [otlp.span(attributes) for attributes, _ in NEVER_RAN]
     request = everything()
     request["resourceSpans"] += otlp.request(*marked)["resourceSpans"]
+    request["resourceSpans"] += otlp.request(*never_ran, scope="gcp.vertex.agent")["resourceSpans"]
     before = calls(spans_of(request))
     with Sink() as sink:
         collect(sink.url).send(otlp.lines(request))

@@ -78,6 +78,7 @@ def _span_statements() -> Iterator[str]:
 
     private = {producers.STANDARD_ARGUMENTS, producers.METADATA}
     private.update(key for row in TABLE for key in row.arguments)
+    private.update(row.parameters for row in TABLE if row.parameters)
     common = (
         names.TOOL_NAME,
         names.TOOL_CALL_ID,
@@ -107,9 +108,10 @@ def _span_statements() -> Iterator[str]:
 
 
 def _read_by(row: Row) -> set[str]:
-    tested = (key for has in row.conditions if not has.flag for key in (has.attribute, has.without))
+    sent = (has for has in row.conditions if not has.flag)
+    tested = (key for has in sent for key in (has.attribute, *has.without))
     named = *row.tool, *row.call_id, *row.arguments, *row.also_reads, *(row.title or ())[:1]
-    return {row.marker[0], *named, *filter(None, tested)}
+    return {row.marker[0], *named, *tested}
 
 
 def _of(attribute: str) -> str:

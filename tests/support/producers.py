@@ -15,6 +15,21 @@ MAILS = [{"to": "kim@example.com", "text": text} for text in ("The parcel left."
 PRIVATE = "kim@example.com", "parcel", "order-7", "timed out", "refunded"
 GENAI = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "send_mail"}
 _SPRING = "spring.ai.tool.definition.name"
+_ADK = {"gcp.vertex.agent.tool_call_args": "{}"}
+_ADK_RESULT = "gcp.vertex.agent.tool_response"
+_LACKING = "Invoking `send_mail()` failed as the following mandatory input parameters are not"
+# Calls whose tool never ran, as only private text shows, each with its transport.
+NEVER_RAN = [
+    (GENAI | _ADK | {_ADK_RESULT: '{"error": "This tool call is rejected."}'}, "paused"),
+    (GENAI | _ADK | {_ADK_RESULT: json.dumps({"error": _LACKING})}, "blocked"),
+    (
+        {
+            "langfuse.observation.type": "tool",
+            "langfuse.observation.status_message": "(Interrupt(value='order-7', id='1'),)",
+        },
+        "paused",
+    ),
+]
 _traces = itertools.count(100)
 
 
@@ -28,6 +43,33 @@ def _smolagents(mail, positional):
 WRITTEN = {
     "smolagents": ("openinference", lambda mail: _smolagents(mail, False)),
     "smolagents-dict": ("openinference", lambda mail: _smolagents(mail, True)),
+    "smolagents-code": (
+        "openinference",
+        lambda mail: {
+            **_smolagents(mail, False),
+            "input.value": json.dumps(
+                {"args": [*mail.values()], "kwargs": {}, "sanitize_inputs_outputs": False}
+            ),
+            "tool.parameters": json.dumps({name: {"type": "string"} for name in mail}),
+        },
+    ),
+    "early-strands": (
+        "strands",
+        lambda mail: {
+            **GENAI,
+            "gen_ai.event.end_time": "2026-01-01T10:00:00+00:00",
+            "tool.status": "success",
+            "gen_ai.tool.call.arguments": json.dumps(mail),
+        },
+    ),
+    "vercel-input": (
+        "ai",
+        lambda mail: {
+            "ai.operationId": "ai.toolCall",
+            "ai.toolCall.name": "send_mail",
+            "ai.toolCall.input": json.dumps(mail),
+        },
+    ),
     "spring-1": (
         "spring",
         lambda mail: {

@@ -22,7 +22,7 @@ from tests.support import collector_filter, otlp
 from tests.support.cli import cli
 from tests.support.in_process import InProcess
 from tests.support.launcher import ROOT
-from tests.support.producers import CONFIG, GENAI, MAILS, STORIES, WRITTEN, written
+from tests.support.producers import CONFIG, GENAI, MAILS, NEVER_RAN, STORIES, WRITTEN, written
 
 SAMPLES = Path(os.environ.get("FAULT_TRACES") or ROOT.parent / "shared" / "faults" / "traces")
 WITH_APPROVAL = "adk", "logfire-agents", "pydantic-ai", "strands"
@@ -143,6 +143,8 @@ def test_what_stands_for_capture_off_is_not_hashed(attributes, arguments):
         ({"langsmith.metadata.ls_run_status": "cancelled"}, "no_response"),
         ({"gen_ai.system": "strands-agents", "gen_ai.tool.status": "error"}, "error"),
         ({"langfuse.observation.type": "tool", "langfuse.observation.level": "ERROR"}, "error"),
+        ({"gen_ai.system": "strands-agents", "tool.status": "error"}, "error"),
+        *NEVER_RAN,
     ],
 )
 def test_a_producers_own_attribute_says_how_a_call_ended(attributes, transport):

@@ -7,7 +7,12 @@ from otel_effects.analysis.reading.records import BadRecord, Record
 from otel_effects.core.evidence import SpanId
 from otel_effects.telemetry.attributes import SERVICE_NAME
 from otel_effects.telemetry.span_data import SpanData
-from otel_effects.telemetry.third_party.producers import STANDARD_ARGUMENTS, Row, rows_for
+from otel_effects.telemetry.third_party.producers import (
+    LANGFUSE_MESSAGE,
+    STANDARD_ARGUMENTS,
+    Row,
+    rows_for,
+)
 
 _LEVELS = ("DEBUG", "DEFAULT", "WARNING", "ERROR")
 
@@ -27,6 +32,7 @@ def read(record: Record) -> SpanData:
     scope = fields.text(_group(metadata, "scope").get("name"))
     if kind == "tool" and not spans.has_tool_marker(attributes):
         attributes["langfuse.observation.type"] = kind
+        attributes[LANGFUSE_MESSAGE] = fields.text(get("statusmessage"))
     if rows := rows_for(attributes, scope):
         attributes = _arguments(get("input"), rows[0]) | attributes
     parent, start, end = get("parentobservationid"), get("starttime"), get("endtime")

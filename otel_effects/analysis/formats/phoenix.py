@@ -3,11 +3,12 @@
 Phoenix keeps no resource and no scope.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from otel_effects.analysis.formats import fields, spans
-from otel_effects.analysis.reading.records import Record
+from otel_effects.analysis.reading.records import BadRecord, Record
 from otel_effects.core.evidence import SpanId
 from otel_effects.telemetry.span_data import SpanData
 
@@ -22,13 +23,16 @@ def recognises(record: dict[str, Any]) -> bool:
 
 
 def read(record: Record) -> SpanData:
-    get = record.fields.get
+    row = {key: value for key, value in record.fields.items() if not _is_nan(value)}
+    get = row.get
+    if isinstance(get("context.trace_id"), dict):
+        raise BadRecord('the dataframe is saved by column; use to_json(orient="records")')
     context = fields.mapping(get("context"), "context")
     trace, span = (context.get(key) or get(f"context.{key}") for key in ("trace_id", "span_id"))
-    found = fields.mapping(get("attributes"), "attributes") | dict(_columns(record.fields))
+    found = fields.mapping(get("attributes"), "attributes") | dict(_columns(row))
     attributes = dict(_flattened(fields.attributes(found.items())))
     if not spans.has_tool_marker(attributes):  # The API moves this attribute to `span_kind`.
-        attributes[_KIND] = fields.text(get("span_kind")).upper()
+        attributes[_KIND] = fields.word(get("span_kind") or "unknown", "span_kind").upper()
     return spans.span(
         service=None,
         name=get("name"),
@@ -43,6 +47,11 @@ def read(record: Record) -> SpanData:
         failed=fields.is_error(get("status_code"), "status_code"),
         events=spans.events_of(get("events")),
     )
+
+
+def _is_nan(value: object) -> bool:
+    """pandas has NaN for an empty cell, and `json.dumps` writes that."""
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _columns(row: dict[str, Any]) -> Iterator[tuple[str, object]]:

@@ -8,6 +8,7 @@ from typing import Any
 from otel_effects.analysis.formats import fields, spans
 from otel_effects.analysis.reading.records import BadRecord, Record
 from otel_effects.core.evidence import SpanId
+from otel_effects.telemetry.attributes import KIND
 from otel_effects.telemetry.span_data import SpanData, SpanEvent
 
 # An annotation is one text, so each exporter packs an event into it in a way of its own:
@@ -26,7 +27,10 @@ def read(record: Record) -> SpanData:
     if "binaryAnnotations" in record.fields:
         raise BadRecord("this is Zipkin's v1 JSON; export it from /api/v2")
     tags = fields.attributes(fields.mapping(get("tags"), "tags").items())
-    start, duration = fields.microseconds(get("timestamp"), "timestamp"), get("duration")
+    # Zipkin lets a span lack its times. They matter only if the span is about a tool.
+    untimed = get("timestamp") is None and KIND not in tags and not spans.has_tool_marker(tags)
+    start = 0 if untimed else fields.microseconds(get("timestamp"), "timestamp")
+    duration = get("duration")
     end = None if duration is None else (start + fields.microseconds(duration, "duration")) / 1e6
     return spans.span(
         service=fields.mapping(get("localEndpoint"), "localEndpoint").get("serviceName"),
