@@ -50,9 +50,8 @@ DAMAGED = {
     + PROTOBUF,
     f" request 3, at byte {len(PROTOBUF)}: a request is larger": PROTOBUF + b"\x7f\0\0\0\n",
     "8: phoenix: the dataframe is saved by column": RUNS + b'{"context.trace_id": {"0": "a"}}',
-    "phoenix: span_kind must be one word": broken(
-        "phoenix.json", b'"span_kind":', b'"span_kind": "TOOL.", "was":'
-    ),
+    "8: phoenix: span_kind must be one word": RUNS
+    + as_json(loaded("phoenix.json")["data"][-1] | {"span_kind": "TOOL."}),
     "1: the JSON ends early": FORMS["langfuse table"][:-30],
     "cannot be read to its end": SAVED["collector.jsonl.zst"] + b"junk" * 9,
 }
