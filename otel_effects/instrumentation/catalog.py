@@ -58,7 +58,8 @@ class Catalog:
         self.tenant_is_argument = bool(self.tenant_source and self.tenant_source[0] == "argument")
         self._tools: dict[str, Tool] = {}
         self._imported = False
-        self._undeclared = lru_cache(_MAX_UNDECLARED)(self._guess)
+        self._undeclared = lru_cache(_MAX_UNDECLARED)(_guess)
+        self._similar = lru_cache(_MAX_UNDECLARED)(self._find_similar)
 
     def import_all(self) -> list[ContractError]:
         """Make the tools known to the reconciler, which may have work from before a restart."""
@@ -95,6 +96,14 @@ class Catalog:
         for option, argument in self.contracts[name].unknown_arguments(known):
             problem = f"the tool has no argument {argument}; {suggestion(argument, known)}"
             self._refuse_if_enforced(name, f"{self.path}: tools.{name}.{option}: {problem}")
+
+    def warn_if_misspelt(self, call: ToolCall) -> None:
+        """For an undeclared call. A later layer guards one that goes on under a declared name."""
+        if call.forwards_to not in self.contracts and (similar := self._similar(call.name)):
+            warn(
+                f"{self.path}: tools.{similar}: the tool {call.name} was called and is "
+                "not declared; did you mean that one?"
+            )
 
     def tenant(self, call: ToolCall) -> str | None:
         with contained("reading the tenant"):
@@ -190,15 +199,14 @@ class Catalog:
                 "it. Nothing was sent.",
             )
 
-    def _guess(self, name: str, read_only: bool) -> Tool:
+    def _find_similar(self, name: str) -> str | None:
         declared = {_letters(other): other for other in self.contracts}
-        for near in difflib.get_close_matches(_letters(name), declared, n=1, cutoff=0.88):
-            warn(
-                f"{self.path}: tools.{declared[near]}: the tool {name} was called and is "
-                "not declared; did you mean that one?"
-            )
-        contract = undeclared(name, read_only=read_only or name == CHECK_OPERATION)
-        return Tool(contract, declared=False)
+        near = difflib.get_close_matches(_letters(name), declared, n=1, cutoff=0.88)
+        return declared[near[0]] if near else None
+
+
+def _guess(name: str, read_only: bool) -> Tool:
+    return Tool(undeclared(name, read_only=read_only or name == CHECK_OPERATION), declared=False)
 
 
 def _is_sending(client: "Interceptor", server: "Interceptor") -> bool:

@@ -98,6 +98,8 @@ class Interceptor(Layer):
         elif caller and caller.invocation is not invocation:
             self._step_of = weakref.ref(caller.invocation)
 
+        if not (self.tool.declared or self._is_declared_further_out(remote)):
+            self._catalog.warn_if_misspelt(call)
         self._identify_caller(around, remote)
         # An agent that a tool runs gets its prompt from that tool, and not from the user.
         is_inner_agent = caller and caller.invocation is not invocation
@@ -231,6 +233,10 @@ class Interceptor(Layer):
         )
         values = {**self.values, **{name: validated[name] for name in known}}
         return FunctionLayer(self, values, binder)
+
+    def _is_declared_further_out(self, remote: RemoteCall | None) -> bool:
+        """A framework may know an MCP tool by a name with a prefix, which inner layers lack."""
+        return bool(remote and remote.declared) or any(at.tool.declared for at in self.layers())
 
     def _lend_session(self) -> None:
         if self.call._siblings and probing_tools():

@@ -187,3 +187,15 @@ def test_a_flattened_model_cannot_be_stamped_and_says_so(instrument, mail, caplo
     (answer,) = drive(send_email, [HELLO])
     assert (answer.text, mail.sent, world.only.history.live[0].stamped) == ("sent", [HELLO], False)
     assert "without its stamp" in caplog.text
+
+
+def test_an_agent_that_a_tool_runs_stays_in_that_tools_run(instrument, mail):
+    async def mailer(task: str) -> str:
+        await scripted("send_email", [HELLO], [], tools=[Tool(mail.tool("sync"))]).run(task)
+        return "done"
+
+    world = instrument(ENFORCED)
+    mail.faults.append(TimeoutError())
+    drive(mailer, [{"task": "send it"}, {"task": "try again"}])
+    runs = {record.subject.run_id for record in world.records()}
+    assert (len(mail.sent), runs) == (1, {"conversation-1"})

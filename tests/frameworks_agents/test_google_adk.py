@@ -177,6 +177,25 @@ def test_a_tool_of_another_class_is_one_operation(instrument, mail, make):
     assert (len(mail.sent), len(world.only.history.attempts)) == (1, 1)
 
 
+def test_a_tool_may_call_its_base_class_by_position(instrument, mail):
+    class Sender(BaseTool):
+        def _get_declaration(self):
+            return types.FunctionDeclaration(name=self.name, description=self.description)
+
+        async def run_async(self, args, tool_context):
+            return mail.send_email(**args)
+
+    class Logged(Sender):
+        async def run_async(self, args, tool_context):
+            return await super().run_async(args, tool_context)
+
+    instrument(ENFORCED)
+    for kind in (Sender, Logged):
+        script = calling("send_email", {"to": kind.__name__})
+        talk([kind(name="send_email", description="Send an email.")], script)
+        assert script.reads[0].text == "sent"
+
+
 def test_a_workflows_tool_node_is_guarded(instrument, mail):
     instrument(ENFORCED)
 

@@ -1,5 +1,6 @@
 """The other tests import a framework first. Under the launcher the hooks come before it."""
 
+import importlib
 import subprocess
 import sys
 
@@ -7,9 +8,11 @@ import pytest
 
 pytest.importorskip("google.adk")
 
+from otel_effects import run
 from tests.support.cli import cli
-from tests.support.mailroom import ENFORCED
+from tests.support.mailroom import ENFORCED, HELLO
 from tests.support.probe_contract import ROOT
+from tests.support.scripted import calling
 
 FRAMEWORKS = "google_adk", "strands", "llama_index", "smolagents", "agent_framework", "agno"
 AGENT = """
@@ -49,3 +52,21 @@ def test_doctor_finds_every_hook(tmp_path):
     found = {check["name"] for check in checks if check["status"] == "ok"}
     names = {name.replace("_", "-") for name in FRAMEWORKS}
     assert found >= names | {f"{name} definitions" for name in names}
+
+
+@pytest.mark.parametrize(
+    ("name", "moved"),
+    [
+        ("agno", "agno.models.base.Model"),
+        ("smolagents", "smolagents.agents.ToolCallingAgent"),
+        ("smolagents", "smolagents.local_python_executor.LocalPythonExecutor"),
+    ],
+)
+def test_a_missing_hook_for_probes_leaves_the_guard_on(instrument, mail, name, moved):
+    tests = importlib.import_module(f"tests.frameworks_agents.test_{name}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(moved)
+        instrument(ENFORCED)
+    with run("conversation"):
+        tests.talk([mail.tool("sync")], script := calling("send_email", HELLO, HELLO))
+    assert (script.reads[1].refusal["error"], len(mail.sent)) == ("already_applied", 1)

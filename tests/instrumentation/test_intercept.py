@@ -212,6 +212,21 @@ class TestWrongConfig:
         call()
         assert f"tools.{written}: the tool send_email was called and is not declared" in caplog.text
 
+    @pytest.mark.parametrize(
+        ("written", "sent", "warned"),
+        [("a_send_email", 1, False), ("send_email", 1, False), ("send_emial", 2, True)],
+    )
+    def test_a_servers_prefix_is_no_misspelling(
+        self, instrument, mail, caplog, written, sent, warned
+    ):
+        def through_client(**arguments):
+            return call(arguments=arguments, framework="client")
+
+        instrument(ENFORCED.replace("send_email", written))
+        for _ in range(2):
+            call(through_client, name="a_send_email", forwards_to="send_email", conversation_id="c")
+        assert (len(mail.sent), "did you mean" in caplog.text) == (sent, warned)
+
     def test_a_probes_module_that_exits_does_not_end_an_observed_call(
         self, instrument, mail, caplog, tmp_path, monkeypatch
     ):

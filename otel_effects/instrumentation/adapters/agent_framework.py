@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NoReturn
 
+from otel_effects.instrumentation.adapters.made_up_ids import lasting, note_made_up
 from otel_effects.instrumentation.adapters.shared import (
     calling_agent,
     calling_as,
@@ -53,6 +54,13 @@ async def _note_agent(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         }
     with calling_as(ADAPTER.name, None, **known):
         return await wrapped(*args, **kwargs)
+
+
+def _note_made_up_id(wrapped: Any, session: Any, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    with contained("reading a conversation id"):
+        if not (args or kwargs.get("session_id")):
+            note_made_up(session.session_id)
 
 
 def _server_name(tool: Any) -> str | None:
@@ -103,7 +111,7 @@ def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall:
         _failure=partial(unread_stream, tool.name),
         _result_form=lambda: ResultForm(ADAPTER.name, Any, _text_of),
         call_id=known.get("call_id"),
-        conversation_id=getattr(known.get("session"), "session_id", None),
+        conversation_id=lasting(getattr(known.get("session"), "session_id", None)),
         schema=tool.parameters(),
         context=known.get("runtime"),
         agent_tools=known.get("tools", ()),
@@ -122,6 +130,7 @@ ADAPTER = Adapter(
         Hook(_TOOLS, "FunctionTool._invoke_function", async_hook(_describe)),
         Hook(_TOOLS, "FunctionTool.invoke", _answer_refusal),
         Hook(_TOOLS, "_auto_invoke_function", _note_agent),
+        Hook("agent_framework._sessions", "AgentSession.__init__", _note_made_up_id),
     ),
     tested_with="agent-framework-core 1.26",
 )

@@ -7,6 +7,7 @@ from functools import partial
 from types import CellType
 from typing import Any
 
+from otel_effects.instrumentation.adapters.made_up_ids import lasting, note_made_up
 from otel_effects.instrumentation.adapters.shared import closure_cell, unread_stream, wrap_cell
 from otel_effects.instrumentation.api import async_hook, sync_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
@@ -35,6 +36,18 @@ def _note_functions(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
                 _functions[id(call)] = functions or {}
                 weakref.finalize(call, _functions.pop, id(call), None)
     return made
+
+
+def _note_made_up_id(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    is_named = True
+    with contained("reading a conversation id"):
+        agent_or_team, *given = args
+        is_named = any([*given[:1], kwargs.get("session_id"), agent_or_team.session_id])
+    ids = wrapped(*args, **kwargs)
+    with contained("reading a conversation id"):
+        if not is_named:
+            note_made_up(ids[0])
+    return ids
 
 
 def _function_of(tool: Any) -> Any:
@@ -135,7 +148,7 @@ def _describe(wrapped: Any, call: Any, args: Any, kwargs: Any) -> ToolCall | Non
         ),
         _result_form=lambda: ResultForm(ADAPTER.name, Any, _value_of, replay),
         call_id=call.call_id,
-        conversation_id=getattr(run, "session_id", None),
+        conversation_id=lasting(getattr(run, "session_id", None)),
         _read_turn=lambda: turn_of(map(_message, getattr(run, "messages", None) or ())),
         schema=tool.parameters,
         context=context_of(run),
@@ -156,17 +169,19 @@ def context_of(run: Any) -> dict[str, object]:
     return {"user_id": run.user_id, **(run.dependencies or {})} if run else {}
 
 
+_MAKE_CALLS = "get_function_calls_to_run", "get_function_call_to_run_from_tool_execution"
+
 ADAPTER = Adapter(
     "agno",
     ("agno",),
     lambda _: (
         Hook("agno.tools.function", "FunctionCall.execute", sync_hook(_describe)),
         Hook("agno.tools.function", "FunctionCall.aexecute", async_hook(_describe)),
-        Hook("agno.models.base", "Model.get_function_calls_to_run", _note_functions),
-        Hook(
-            "agno.models.base",
-            "Model.get_function_call_to_run_from_tool_execution",
-            _note_functions,
+        Hook("agno.agent._run", "initialize_session", _note_made_up_id),
+        Hook("agno.team._init", "_initialize_session", _note_made_up_id),
+        *(
+            Hook("agno.models.base", f"Model.{method}", _note_functions, for_probes=True)
+            for method in _MAKE_CALLS
         ),
     ),
     tested_with="agno 3.1",

@@ -9,8 +9,14 @@ from opentelemetry import trace
 
 from otel_effects.core.evidence import Transport
 from otel_effects.instrumentation import patching
+from otel_effects.instrumentation.adapters.made_up_ids import lasting, note_made_up
 from otel_effects.instrumentation.adapters.mcp.compat import is_read_only
-from otel_effects.instrumentation.adapters.shared import class_defining, is_described, unread_stream
+from otel_effects.instrumentation.adapters.shared import (
+    by_position,
+    class_defining,
+    is_described,
+    unread_stream,
+)
 from otel_effects.instrumentation.api import async_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.siblings import CALL_ID, refuse_unapproved
@@ -34,6 +40,15 @@ async def _hook_the_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     with contained("hooking a tool of Google ADK"):
         patching.wrap(class_defining(kwargs["tool"], "run_async"), "run_async", _RUN)
     return await wrapped(*args, **kwargs)
+
+
+async def _note_made_up_id(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """An `AgentTool` makes such a session for each of its calls."""
+    session = await wrapped(*args, **kwargs)
+    with contained("reading a conversation id"):
+        if not kwargs.get("session_id"):
+            note_made_up(session.id)
+    return session
 
 
 def _is_paused(context: Any) -> bool:
@@ -90,7 +105,9 @@ def _sibling(invocation: Any, tools: Iterable[Any], name: str) -> Sibling | None
 def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall | None:
     from google.adk.tools.function_tool import FunctionTool
 
-    arguments, context = kwargs["args"], kwargs["tool_context"]
+    # A tool of the user's own class may take these by position.
+    given = by_position(("args", "tool_context"), args) | kwargs
+    arguments, context = given["args"], given["tool_context"]
     invocation = getattr(context, "_invocation_context", None)
     if invocation is None or tool.name in STEERING:  # With no invocation, no agent is calling.
         return None
@@ -101,7 +118,9 @@ def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall | Non
     tools = getattr(invocation, "canonical_tools_cache", None) or ()
 
     def proceed(filled: Mapping[str, Any]) -> Any:
-        return wrapped(*args, **({**kwargs, "args": {**arguments, **filled}} if filled else kwargs))
+        if not filled:
+            return wrapped(*args, **kwargs)
+        return wrapped(**{**given, "args": {**arguments, **filled}})
 
     return ToolCall(
         framework=ADAPTER.name,
@@ -112,7 +131,7 @@ def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall | Non
         is_error=partial(_is_error, tool),
         _failure=partial(_failure, tool, context),
         call_id=context.function_call_id,
-        conversation_id=invocation.session.id,
+        conversation_id=lasting(invocation.session.id),
         _read_turn=lambda: turn_of(_transcript(invocation.session.events)),
         schema=_schema(tool),
         read_only=is_read_only(getattr(mcp_tool, "annotations", None)),
@@ -155,6 +174,11 @@ ADAPTER = Adapter(
             "google.adk.plugins.plugin_manager",
             "PluginManager.run_before_tool_callback",
             _hook_the_tool,
+        ),
+        Hook(
+            "google.adk.sessions.in_memory_session_service",
+            "InMemorySessionService.create_session",
+            _note_made_up_id,
         ),
     ),
     tested_with="google-adk 2.17",

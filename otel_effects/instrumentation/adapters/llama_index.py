@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from otel_effects.instrumentation import patching
+from otel_effects.instrumentation.adapters.made_up_ids import lasting, note_made_up
 from otel_effects.instrumentation.adapters.shared import (
     by_position,
     calling_agent,
@@ -42,6 +43,14 @@ async def _note_agent(wrapped: Any, workflow: Any, args: Any, kwargs: Any) -> An
         }
     with calling_as(ADAPTER.name, workflow, **known):
         return await wrapped(*args, **kwargs)
+
+
+def _note_made_up_id(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    memory = wrapped(*args, **kwargs)
+    with contained("reading a conversation id"):
+        if not any([*args[:1], kwargs.get("session_id")]):
+            note_made_up(memory.session_id)
+    return memory
 
 
 def _function_of(tool: Any, method: str) -> Any:
@@ -124,9 +133,11 @@ def _describe(method: str, wrapped: Any, tool: Any, args: Any, kwargs: Any) -> T
         proceed=proceed,
         refuse=lambda refusal: output(str(refusal), is_error=True),
         is_error=lambda result: isinstance(result, ToolOutput) and result.is_error,
-        _failure=partial(unread_stream, name),
+        _failure=lambda got: unread_stream(
+            name, got.raw_output if isinstance(got, ToolOutput) else got
+        ),
         _result_form=lambda: ResultForm(ADAPTER.name, Any, attrgetter("content"), output),
-        conversation_id=known.get("session_id"),
+        conversation_id=lasting(known.get("session_id")),
         schema=schema,
         context=known.get("state"),
         agent_tools=[other.metadata.name for other in tools],
@@ -148,6 +159,7 @@ def _hooks(version: str) -> Iterator[Hook]:
     if not version.startswith(("0.10.", "0.11.", "0.12.")):
         yield Hook(f"{_AGENTS}.base_agent", "BaseWorkflowAgent._call_tool", _note_agent)
         yield Hook(f"{_AGENTS}.multi_agent_workflow", "AgentWorkflow._call_tool", _note_agent)
+        yield Hook("llama_index.core.memory.memory", "Memory.from_defaults", _note_made_up_id)
 
 
 ADAPTER = Adapter("llama-index", ("llama-index-core",), _hooks, tested_with="llama-index-core 0.14")

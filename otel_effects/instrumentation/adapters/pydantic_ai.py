@@ -1,42 +1,30 @@
 """pydantic-ai: function toolsets, MCP toolsets and any other."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from otel_effects.instrumentation.adapters.made_up_ids import lasting, may_be_retried, note_made_up
 from otel_effects.instrumentation.api import async_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.patching import wrap_tool_function
 from otel_effects.instrumentation.siblings import CALL_ID, refuse_unapproved
 from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.errors import Refused
-from otel_effects.runtime.hosts import HostRun, host_run
 from otel_effects.runtime.transcript import Message, turn_of
 from otel_effects.telemetry.diagnostics import contained
 
 _FINAL_RESULT = "Final result processed."
-_MAX_REMEMBERED = 10_000
-# The conversation ids that pydantic-ai has made up inside a host, and where it did so.
-_made_up: OrderedDict[str, HostRun] = OrderedDict()
 
 
 def _note_made_up_id(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     conversation_id = wrapped(*args, **kwargs)
     with contained("reading a conversation id"):
         # Only an id that is made up comes out otherwise when the same question is asked again.
-        if (host := host_run()) and wrapped(*args, **kwargs) != conversation_id:
-            _made_up[conversation_id] = host
-            if len(_made_up) > _MAX_REMEMBERED:
-                _made_up.popitem(last=False)
+        if may_be_retried() and wrapped(*args, **kwargs) != conversation_id:
+            note_made_up(conversation_id)
     return conversation_id
-
-
-def _lasting_id(conversation_id: str) -> str | None:
-    """None for an id that a retry of the host would make up afresh, so that the host's is used."""
-    host = _made_up.get(conversation_id)
-    return None if host and host == host_run() else conversation_id
 
 
 @cache
@@ -169,7 +157,7 @@ def _describe(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> ToolCall:
         proceed=proceed,
         refuse=refuse,
         call_id=call.tool_call_id,
-        conversation_id=_lasting_id(validated.ctx.conversation_id),
+        conversation_id=lasting(validated.ctx.conversation_id),
         _read_turn=lambda: turn_of(_transcript(validated.ctx.messages)),
         schema=definition.parameters_json_schema,
         read_only=getattr(hints, "read_only", None) is True,

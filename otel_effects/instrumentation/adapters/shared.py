@@ -77,9 +77,13 @@ def rejects_arguments(function: Any, args: Any, kwargs: Mapping[str, Any]) -> bo
 
 
 def unread_stream(name: str, result: object) -> Failure | None:
-    """A declared write that returns a generator has yet to run, so its outcome is not known."""
+    """A declared write that returns a generator has yet to run, so its outcome is not known.
+
+    The generator's function stands for a result that the framework has turned into text.
+    """
     contract = catalog.current.contracts.get(name)
-    is_lazy = inspect.isgenerator(result) or inspect.isasyncgen(result)
+    kinds = inspect.isgenerator, inspect.isasyncgen, inspect.isgeneratorfunction
+    is_lazy = any(is_kind(result) for is_kind in kinds)
     if not is_lazy or contract is None or contract.reads:
         return None
     warn(f"{name} is a generator, so its outcome is not seen; move the write into a plain function")

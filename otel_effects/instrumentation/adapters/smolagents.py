@@ -13,6 +13,7 @@ from otel_effects.instrumentation.adapters.shared import (
     closure_cell,
     is_described,
     rejects_arguments,
+    unread_stream,
     wrap_cell,
 )
 from otel_effects.instrumentation.api import sync_hook
@@ -57,6 +58,13 @@ def _sibling(tools: Mapping[str, Any], name: str) -> Sibling | None:
     return Sibling(lambda arguments: tool(**arguments)) if isinstance(tool, Tool) else None
 
 
+def _value_of(result: object) -> object:
+    """In tool calling, whatever a tool of type `string` returns is wrapped as text."""
+    from smolagents.agent_types import AgentText
+
+    return result.to_raw() if isinstance(result, AgentText) else result
+
+
 def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall | None:
     if tool.name == FINAL_ANSWER or is_described(ADAPTER.name, tool.name):
         return None
@@ -93,6 +101,7 @@ def _describe(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> ToolCall | Non
         arguments=arguments,
         proceed=proceed,
         refuse=refuse,
+        _failure=lambda result: unread_stream(tool.name, _value_of(result)),
         schema={"properties": tool.inputs},
         function=function,
         forwards_to=tool.name,
@@ -107,8 +116,8 @@ ADAPTER = Adapter(
     ("smolagents",),
     lambda _: (
         Hook("smolagents.tools", "Tool.__call__", sync_hook(_describe)),
-        Hook("smolagents.agents", "ToolCallingAgent.execute_tool_call", _NOTE),
-        Hook(_EXECUTOR, "LocalPythonExecutor.__call__", _NOTE),
+        Hook("smolagents.agents", "ToolCallingAgent.execute_tool_call", _NOTE, for_probes=True),
+        Hook(_EXECUTOR, "LocalPythonExecutor.__call__", _NOTE, for_probes=True),
         Hook(_EXECUTOR, "timeout", _keep_context),
     ),
     tested_with="smolagents 1.26",

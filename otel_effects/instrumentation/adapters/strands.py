@@ -6,21 +6,22 @@ its own, and hands over the events one at a time.
 
 import asyncio
 import copy
+import inspect
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from otel_effects.instrumentation.adapters.made_up_ids import may_be_retried
 from otel_effects.instrumentation.adapters.mcp.compat import is_read_only
-from otel_effects.instrumentation.adapters.shared import class_defining
+from otel_effects.instrumentation.adapters.shared import class_defining, unread_stream
 from otel_effects.instrumentation.api import async_hook
 from otel_effects.instrumentation.hooks import Adapter, Hook
 from otel_effects.instrumentation.patching import wrap_tool_function
 from otel_effects.instrumentation.siblings import CALL_ID, refuse_unapproved
 from otel_effects.instrumentation.tool_call import Sibling, ToolCall
 from otel_effects.runtime.guard.results import ResultForm
-from otel_effects.runtime.hosts import host_run
 from otel_effects.runtime.transcript import Message, turn_of
 
 _Send = Callable[[Any], Awaitable[None]]
@@ -151,8 +152,11 @@ def _describe(result_of: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None
     call_id, mcp_tool = use["toolUseId"], getattr(tool, "mcp_tool", None)
     refused = {"toolUseId": call_id, "status": "error"}
     runs_function = class_defining(tool, "stream") is DecoratedFunctionTool
-    # With no session manager Strands makes up an id, which a retry of the host would not share.
-    is_lasting = getattr(agent, "_session_manager", None) or not host_run()
+    # With no session manager Strands makes up an id, which a retry would not share.
+    is_lasting = getattr(agent, "_session_manager", None) or not may_be_retried()
+    function = wrap_tool_function(tool, "_tool_func") if runs_function else None
+    # Strands never reads a sync generator, and gives only its `repr`.
+    unread = function if inspect.isgeneratorfunction(function) else None
     return ToolCall(
         framework=ADAPTER.name,
         name=tool.tool_name,
@@ -160,6 +164,7 @@ def _describe(result_of: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None
         proceed=proceed,
         refuse=lambda refusal: {**refused, "content": [{"text": str(refusal)}]},
         is_error=_is_error,
+        _failure=lambda result: unread_stream(tool.tool_name, unread or result),
         _result_form=partial(_result_form, call_id),
         call_id=call_id,
         conversation_id=getattr(agent, "session_id", None) if is_lasting else None,
@@ -168,7 +173,7 @@ def _describe(result_of: Any, _: Any, args: Any, kwargs: Any) -> ToolCall | None
         read_only=is_read_only(getattr(mcp_tool, "annotations", None)),
         context=context.invocation_state,
         agent_tools=list(agent.tool_registry.registry),
-        function=wrap_tool_function(tool, "_tool_func") if runs_function else None,
+        function=function,
         forwards_to=mcp_tool.name if mcp_tool else tool.tool_name,
         _siblings=partial(_sibling, agent, context.invocation_state),
     )
