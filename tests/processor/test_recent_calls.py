@@ -6,6 +6,7 @@ from contextlib import closing
 
 from otel_effects.store.url import open_store
 from otel_effects_processor.storage import call_blocks, calls
+from otel_effects_processor.workers import patterns
 from tests.support.in_process import InProcess
 from tests.support.misbehaviour import call, reworded_write, storm
 from tests.support.processor import probe
@@ -87,3 +88,31 @@ def test_a_damaged_block_costs_only_its_own_calls(pipeline, store_url, caplog):
 def test_one_success_with_a_resend_is_a_finding(pipeline):
     pipeline.send(call("open_issue", 0, cls="one_shot", **{"http.resends": 1}))
     assert found_after(pipeline, 10) == ["resent"]
+
+
+def test_a_loop_is_found_at_its_tenth_call_and_work_between_is_none(pipeline):
+    for n in range(10):
+        assert found_after(pipeline, 10) == []
+        for run, edit in ("stuck", "same"), ("working", n):
+            pipeline.send(call("test", 0.6 * n, run=run))
+            pipeline.send(call("edit", 0.6 * n + 0.55, request=edit, run=run))
+    pipeline.wait(10)
+    found = {(finding["run_id"], finding["tool"]) for finding in pipeline.findings()}
+    assert found == {("stuck", "test"), ("stuck", "edit")}
+
+
+def test_a_late_call_completes_a_loop(pipeline):
+    repeats = [call("test", 0.6 * n) for n in range(10)]
+    pipeline.send(*repeats[1:])
+    assert found_after(pipeline, 10) == []
+    pipeline.send(repeats[0])
+    assert found_after(pipeline, 10) == ["repeated_successes"]
+
+
+def test_a_run_of_different_requests_is_not_scanned(pipeline, monkeypatch):
+    scanned = []
+    monkeypatch.setattr(patterns, "scan", lambda stream, *_: scanned.append(stream) or [])
+    for n in range(0, 90, 3):
+        pipeline.send(*(call("get", at, request=at) for at in range(n, n + 3)))
+        pipeline.wait(10)
+    assert scanned == []

@@ -51,7 +51,7 @@ def everything():
         call("quote", 1, "blocked", refusal="rate_limited", retry_after=3599),
         *reworded_write("hasty"),
         *reworded_write("patient", probed_at=30),
-        *(call("locate", n * 0.6) for n in range(12)),
+        *(call("locate", n * 0.6, run="stuck") for n in range(12)),
         *(call("locate", 5 * n, run="poller") for n in range(12)),
         *foreign_storm(90),
         *(otlp.tool_span("list", {"cursor": f"s3cret{n}"}, 2 * n, trace=8) for n in range(12)),

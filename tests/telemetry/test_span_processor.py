@@ -186,9 +186,19 @@ def test_it_counts_a_loop_once_and_no_poll(pipeline):
     for n in range(30):
         for name, start in ("stuck", n), ("poller", 10 * n):
             own = {"effect.operation.id": f"{name}{n}", "gen_ai.tool.name": name}
-            pipeline.send(read | own | {"effect.run.id": "r"}, start, start + 0.9)
+            pipeline.send(read | own | {"effect.run.id": name}, start, start + 0.9)
         pipeline.processor.force_flush()
     assert pipeline.metric("effect.findings", "tool", "pattern") == {"stuck loop": 1}
+
+
+def test_a_call_that_recurs_between_new_work_is_no_loop(pipeline):
+    read = ATTEMPT | {"effect.tool.class": "read", "effect.transport": "ok", "effect.run.id": "r"}
+    for n in range(30):
+        for name, request, start in ("test", "same", n), ("edit", f"edit{n}", n + 0.95):
+            own = {"effect.operation.id": f"{name}{n}", "gen_ai.tool.name": name}
+            pipeline.send(read | own | {"effect.request.hash": request}, start, start + 0.9)
+        pipeline.processor.force_flush()
+    assert pipeline.metric("effect.findings", "tool", "pattern") == {}
 
 
 @pytest.mark.parametrize("late", [False, True])

@@ -5,7 +5,7 @@ first, and holds a bounded amount, so that a run of any length can be examined.
 """
 
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -14,6 +14,7 @@ from otel_effects.core.admission import Refusal
 from otel_effects.core.evidence import WRITES, ToolClass, Transport
 from otel_effects.core.patterns.calls import UNANSWERED, UNFINISHED, Call
 from otel_effects.core.patterns.findings import Finding, Pattern, Sign
+from otel_effects.core.patterns.neighbours import Neighbours, no_neighbours
 
 MAX_THRESHOLD = 1000
 _MAX_REMEMBERED = 2 * MAX_THRESHOLD
@@ -53,23 +54,33 @@ class Sensitivity:
         return self.tools.get(tool, self.default)
 
     @property
-    def fewest_unremarkable(self) -> int:
-        """Fewer calls than this make no finding if each `is_unremarkable`."""
-        everyone = self.default, *self.tools.values()
-        return int(min(MAX_THRESHOLD, *(min(own.requests, own.successes) for own in everyone)))
+    def fewest_requests(self) -> int:
+        """The lowest `requests` of any tool."""
+        return int(min(MAX_THRESHOLD, *(own.requests for own in self._everyone)))
+
+    @property
+    def fewest_successes(self) -> int:
+        """The lowest `successes` of any tool."""
+        return int(min(MAX_THRESHOLD, *(own.successes for own in self._everyone)))
+
+    @property
+    def _everyone(self) -> tuple[Thresholds, ...]:
+        return self.default, *self.tools.values()
 
     @property
     def context(self) -> int:
         """How many earlier calls a scan needs beside the new calls."""
         counts = (
             count
-            for own in (self.default, *self.tools.values())
+            for own in self._everyone
             for count in (own.failures, own.refused_repeats, own.successes, own.pages, own.requests)
         )
         return int(max([_LEAST_CONTEXT, *(2 * n for n in counts if n <= MAX_THRESHOLD)]))
 
 
-def scan(stream: Iterable[Call], sensitivity: Sensitivity) -> list[Finding]:
+def scan(
+    stream: Iterable[Call], sensitivity: Sensitivity, neighbours: Neighbours = no_neighbours
+) -> list[Finding]:
     """The findings in the calls of one `stream`, given once each and in order of `position`."""
     rules: list[_Rule] = []
     found: dict[Pattern, Finding] = {}
@@ -77,7 +88,7 @@ def scan(stream: Iterable[Call], sensitivity: Sensitivity) -> list[Finding]:
         if call.transport in UNFINISHED:
             continue
         limits = sensitivity.of(call.tool)
-        rules = rules or [rule(limits) for rule in _RULES]
+        rules = rules or [*(rule(limits) for rule in _RULES), _Successes(limits, neighbours)]
         for rule in rules:
             for finding in rule.see(call):
                 known = found.get(finding.pattern)
@@ -89,8 +100,14 @@ def scan(stream: Iterable[Call], sensitivity: Sensitivity) -> list[Finding]:
 
 
 def is_unremarkable(call: Call) -> bool:
-    """Such calls can only show `many_requests` and `repeated_successes`, which need many."""
+    """Such calls show nothing unless there are `requests` of them, or `successes` equal ones."""
     return not (call.failed or call.paged or call.resends or call.resends_blocked or call.doubt)
+
+
+def has_repeats(calls: Iterable[Call], equal: int) -> bool:
+    """Whether `equal` of the calls make one request, without which they hold no loop."""
+    counts = Counter(call.request_hash for call in calls if call.request_hash)
+    return max(counts.values(), default=0) >= equal
 
 
 class _Series:
@@ -248,27 +265,71 @@ class _Failures(_Rule):
                 yield series.finding(Sign.REPEATED_FAILURES, call)
 
 
+class _Repeats:
+    """One request's successes in a row."""
+
+    def __init__(self, first: Call) -> None:
+        self.last = first
+        self.pauses: list[float] = []  # The last few.
+        self.restart()
+
+    def restart(self, calls: Iterable[Call] = ()) -> None:
+        self.series = _Series()
+        # The calls between which the other tools' calls have yet to be looked at.
+        self.unchecked: list[Call] = []
+        # The other tools' requests that are part of the loop. None until it is known to be one.
+        self.usual: set[tuple[str, str | None]] | None = None
+        for call in calls:
+            self.add(call)
+
+    def add(self, call: Call) -> bool:
+        """False for a call that overlaps the one before, and so is not counted."""
+        counted = self.series.count
+        if is_new := self.series.add(call) > counted:
+            self.unchecked.append(call)
+        return is_new
+
+
 class _Successes(_Rule):
     """Counts a successful request that is made again and again. `_Pages` has the stuck cursor."""
 
-    def __init__(self, limits: Thresholds) -> None:
+    def __init__(self, limits: Thresholds, neighbours: Neighbours) -> None:
         super().__init__(limits)
-        # For each task: its last call, the series that the call ends, and the last pauses.
-        self._tasks: _BoundedDict[str, tuple[Call, _Series, list[float]]] = _BoundedDict()
+        self._neighbours = neighbours
+        self._tasks: _BoundedDict[str, _Repeats] = _BoundedDict()
 
     def see(self, call: Call) -> Iterator[Finding]:
-        before = self._tasks.pop(task := _task(call), None)
-        if call.failed or call.paged or not call.request_hash:
+        repeats, enough = self._tasks.pop(task := _task(call), None), self._limits.successes
+        if call.failed or call.paged or not call.request_hash or enough == math.inf:
             return
-        series, pauses = _Series(), list[float]()
-        if before and (last := before[0]).request_hash == call.request_hash:
-            pause = call.start - last.end  # Negative for a second record of the same call.
-            pauses = before[2] if pause < 0 else [*before[2][1 - _BEATS :], pause]
-            if not self._is_polling(pauses):
-                series = before[1]
-        self._tasks.put(task, (call, series, pauses), _MAX_TRACES)
-        if series.add(call) >= self._limits.successes:
-            yield series.finding(Sign.REPEATED_SUCCESSES, call)
+        if repeats is None or repeats.last.request_hash != call.request_hash:
+            repeats = _Repeats(call)
+        elif (pause := call.start - repeats.last.end) >= 0:  # Not a second record of one call.
+            repeats.pauses = [*repeats.pauses[1 - _BEATS :], pause]
+            if self._is_polling(repeats.pauses):
+                repeats.restart()
+        repeats.last = call
+        self._tasks.put(task, repeats, _MAX_TRACES)
+        if repeats.add(call) and repeats.series.count >= enough:
+            self._restart_after_other_work(repeats, call)
+        if repeats.series.count >= enough:
+            yield repeats.series.finding(Sign.REPEATED_SUCCESSES, call)
+
+    def _restart_after_other_work(self, repeats: _Repeats, call: Call) -> None:
+        """Running the tests after each new edit is no loop. Doing so after the same edit is."""
+        found = self._neighbours(call, repeats.unchecked[0].start)
+        if found is None:
+            repeats.restart([call])
+            return
+        others = [other for other in found if _task(other) == _task(call)]
+        if (usual := repeats.usual) is None:
+            counts = Counter((other.tool, other.request_hash) for other in others)
+            usual = {request for request, count in counts.items() if count > 1 and request[1]}
+        if work := [o.start for o in others if (o.tool, o.request_hash) not in usual]:
+            latest = max(work)
+            repeats.restart([own for own in repeats.unchecked if own.start >= latest])
+        else:
+            repeats.unchecked, repeats.usual = [call], usual
 
     def _is_polling(self, pauses: list[float]) -> bool:
         """A short pause may be a model's turn, whose length varies. A timer's does not."""
@@ -364,7 +425,6 @@ _RULES = (
     _EarlyRetries,
     _RefusedRepeats,
     _Failures,
-    _Successes,
     _Pages,
     _Requests,
     _UnresolvedWrites,

@@ -17,6 +17,9 @@ from otel_effects_processor.storage.call_blocks import StoredCall
 MEMORY = 6 * 3600.0  # How long a repeated read, or a late layer of a call, is recognised.
 
 _INSERT = "INSERT INTO effect_calls (id, trace_tool, position, stream, started_at, remarkable)"
+_EARLIER = (
+    "SELECT MAX(started_at) FROM effect_calls WHERE stream = column1 AND started_at < column2"
+)
 _NO_CALL = None, None, None
 
 
@@ -74,6 +77,47 @@ def remarkable_streams(session: Session, streams: Collection[str], many: int) ->
     condition = f"(SELECT COUNT(remarkable) > 0 OR COUNT(*) = {many} FROM ({sample}) AS sample)"
     by_key = {keys.from_hex(stream): stream for stream in streams}
     return [by_key[key] for key in _those_where(session, by_key, condition)]
+
+
+def latest(session: Session, starts: Mapping[str, float]) -> dict[str, list[Call]]:
+    """Each stream's calls from the given start on, with the last call before it."""
+    by_key, rows = {keys.from_hex(stream): stream for stream in starts}, []
+    for page in pages(list(by_key)):
+        listed = ", ".join(["(?, ?)"] * len(page))
+        rows += session.rows(
+            f"SELECT column1, position FROM (VALUES {listed}) AS listed JOIN effect_calls "
+            f"ON stream = column1 AND started_at >= COALESCE(({_EARLIER}), column2)",
+            *(value for key in page for value in (key, starts[by_key[key]])),
+        )
+    stored = call_blocks.at(session, [position for _, position in rows])
+    found: dict[str, list[Call]] = {}
+    for key, position in rows:
+        if position in stored:
+            found.setdefault(by_key[key], []).append(stored[position].call)
+    return found
+
+
+def of_other_tools(
+    session: Session, first: Call, last: Call, limit: int
+) -> tuple[list[Call], float]:
+    """The latest calls of the group's other tools between these two of one stream, and the moment
+    after which none is missing.
+
+    Nothing indexes a group, so its streams are worked out from the tools that the service has.
+    """
+    sql = "SELECT tool FROM effect_labels WHERE service = ? AND tool != ?"
+    tools = session.rows(sql, first.service, first.tool)
+    if not (streams := [keys.from_hex(first._replace(tool=tool).stream) for (tool,) in tools]):
+        return [], first.start
+    rows = session.rows(
+        f"SELECT position, started_at FROM effect_calls WHERE stream IN ({marks(streams)}) "
+        f"AND started_at BETWEEN ? AND ? ORDER BY started_at DESC LIMIT {limit}",
+        *streams,
+        first.start,
+        last.start,
+    )
+    found = call_blocks.at(session, [position for position, _ in rows]).values()
+    return [stored.call for stored in found], rows[-1][1] if len(rows) == limit else first.start
 
 
 def before(session: Session, stream: str, start: float, limit: int) -> list[StoredCall]:

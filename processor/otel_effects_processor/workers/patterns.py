@@ -4,14 +4,14 @@ Every replica does so, and doing it twice changes nothing. The rules first run w
 that healthy traffic never holds up ingest.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
 from otel_effects.core.evidence import Subject
 from otel_effects.core.patterns.calls import Call, resolution_times
 from otel_effects.core.patterns.findings import Finding
-from otel_effects.core.patterns.rules import Sensitivity, may_be_unresolved, scan
+from otel_effects.core.patterns.neighbours import among
+from otel_effects.core.patterns.rules import Sensitivity, has_repeats, may_be_unresolved, scan
 from otel_effects.store import combined
 from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.sql import Session
@@ -19,9 +19,11 @@ from otel_effects.telemetry.metrics import FINDINGS
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.storage import calls, findings, format1, unexamined
 from otel_effects_processor.storage.findings import StoredFinding
+from otel_effects_processor.storage.unexamined import Ranges
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 
 CHUNK = 2000  # How many calls are examined at a time, beside those just before them.
+_NEIGHBOURS = 5 * CHUNK  # How many calls of the other tools are read beside a chunk, at most.
 _ENTRIES = 50
 
 
@@ -50,12 +52,24 @@ def examine(deps: Dependencies) -> bool:
     return len(entries) == _ENTRIES
 
 
-def _streams_to_scan(
-    session: Session, streams: Collection[str], sensitivity: Sensitivity
-) -> list[str]:
-    """Most streams are a few successes, which SQL can tell without a call being decoded."""
-    remarkable = calls.remarkable_streams(session, streams, sensitivity.fewest_unremarkable)
-    return sorted({*remarkable, *findings.streams_with_findings(session, streams)})
+def _streams_to_scan(session: Session, ranges: Ranges, sensitivity: Sensitivity) -> list[str]:
+    """Most streams are a few successes, which SQL can tell without a call being decoded.
+
+    One that is long enough for a loop, and for nothing else, has only its latest calls decoded.
+    """
+    many, equal = sensitivity.fewest_requests, sensitivity.fewest_successes
+    possible = calls.remarkable_streams(session, ranges, min(many, equal))
+    chosen = {*calls.remarkable_streams(session, possible, many)}
+    others = {stream: ranges[stream][0] for stream in possible if stream not in chosen}
+    for stream, latest in calls.latest(session, others).items():
+        if _may_lengthen_a_loop(latest, equal):
+            chosen.add(stream)
+    return sorted({*chosen, *findings.streams_with_findings(session, ranges)})
+
+
+def _may_lengthen_a_loop(latest: list[Call], equal: int) -> bool:
+    # Among a principal's calls, those of other tasks may lie between a call and its repeat.
+    return latest[0].group[0] == "principal" or has_repeats(latest, min(equal, 2))
 
 
 def _examine(deps: Dependencies, stream: str, since: float) -> float | None:
@@ -98,7 +112,8 @@ def _with_outcomes(session: Session, found: list[Call]) -> list[Call]:
 def _changes(session: Session, deps: Dependencies, stream: str, view: _View) -> list[StoredFinding]:
     stored = findings.of_stream(session, stream)
     ordered = sorted(view.calls, key=lambda call: call.position)
-    found = {finding.id: finding for finding in scan(ordered, deps.sensitivity)}
+    neighbours = among(lambda: calls.of_other_tools(session, ordered[0], ordered[-1], _NEIGHBOURS))
+    found = {finding.id: finding for finding in scan(ordered, deps.sensitivity, neighbours)}
     changes = []
     for name in sorted({*stored, *found}):
         old, new = stored.get(name), found.get(name)
