@@ -149,6 +149,17 @@ def test_ten_times_the_operations_take_no_more_steps(tmp_path, monkeypatch):
     assert not [row for row in zip(queries, small, large, strict=True) if row[2] > 1.3 * row[1]]
 
 
+def test_a_common_value_under_a_filter_reads_only_the_rows_of_its_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_COUNT", 30)
+    with closing(open_store(f"sqlite:///{tmp_path}/store.db")) as store:
+        fill(pipeline := InProcess(store), range(48))
+        statements = []
+        store.slots[0].connection.set_trace_callback(statements.append)
+        found = search(pipeline, q="eur", verdict="duplicate_effect", order="urgent", limit=2)
+    assert (ids(found), found.counts.total) == (["op00002", "op00006"], 12)
+    assert not [text for text in statements if "JOIN effect_observations" in text]
+
+
 def test_a_finding_gives_its_error_and_its_calls_and_is_found_by_trace_or_principal(pipeline):
     failure = {"error.type": "RateLimitError", "effect.principal": "Ann"}
     pipeline.send(

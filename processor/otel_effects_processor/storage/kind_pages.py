@@ -1,8 +1,8 @@
 """One page of the operations of several kinds, merged from the index of each kind's members."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from otel_effects.store.filters import Kind
 from otel_effects.store.sql import Session, pages
@@ -19,7 +19,15 @@ class Walk(NamedTuple):
     backwards: bool = False  # From `after` towards the start of the listing.
 
 
-def page(session: Session, kinds: Mapping[int, Kind], walk: Walk, limit: int) -> list[Position]:
+class Sql(NamedTuple):
+    text: str
+    parameters: Sequence[Any] = ()
+
+
+def page(
+    session: Session, kinds: Mapping[int, Kind], walk: Walk, limit: int, only: Sql | None = None
+) -> list[Position]:
+    """`only` is a condition on the rows of `effect_kind_members`."""
     by_urgency = defaultdict(list)
     for key, kind in kinds.items():
         by_urgency[urgency_of(kind.state, kind.verdict) if walk.urgent_first else 0].append(key)
@@ -29,28 +37,32 @@ def page(session: Session, kinds: Mapping[int, Kind], walk: Walk, limit: int) ->
         is_behind = urgency > reached if walk.backwards else urgency < reached
         if len(found) < limit and not is_behind:
             within = walk if urgency == reached else walk._replace(after=None)
-            found += _Merge(session, urgency, within).first(by_urgency[urgency], limit - len(found))
+            merge = _Merge(session, urgency, within, only)
+            found += merge.first(by_urgency[urgency], limit - len(found))
     return found
 
 
 class _Merge:
     """The members of kinds that have one urgency."""
 
-    def __init__(self, session: Session, urgency: int, walk: Walk) -> None:
+    def __init__(self, session: Session, urgency: int, walk: Walk, only: Sql | None) -> None:
         self._session, self._urgency = session, urgency
         self._sign = -1 if urgency > LEAST_URGENT_OPEN else 1  # Turns a start into a place.
         self._descending = walk.urgent_first == walk.backwards
         times_descend = self._descending == (self._sign == 1)
         self._time_order = f"started_at {'DESC' if times_descend else 'ASC'}"
         self._order = f"{self._time_order}, operation_id {'DESC' if self._descending else 'ASC'}"
-        self._beyond, self._parameters = "", list[object]()
+        self._conditions, self._parameters = "", list[object]()
         if walk.after:
             time, name = "<" if times_descend else ">", "<" if self._descending else ">"
-            self._beyond = (
+            self._conditions = (
                 f"AND started_at {time}= ? AND (started_at {time} ? OR operation_id {name} ?)"
             )
             start = self._sign * walk.after[1]
             self._parameters = [start, start, walk.after[2]]
+        if only:
+            self._conditions += f" AND {only.text}"
+            self._parameters += only.parameters
 
     def first(self, keys: list[int], limit: int) -> list[Position]:
         """Only the kinds whose first member can be on the page are read further."""
@@ -62,7 +74,7 @@ class _Merge:
                 break
             rows = self._session.rows(
                 "SELECT started_at, operation_id FROM effect_kind_members "
-                f"WHERE kind = ? {self._beyond} ORDER BY {self._order} LIMIT {limit}",
+                f"WHERE kind = ? {self._conditions} ORDER BY {self._order} LIMIT {limit}",
                 key, *self._parameters,
             )  # fmt: skip
             found += [(self._urgency, self._sign * start, name) for start, name in rows]
@@ -73,7 +85,7 @@ class _Merge:
         for some in pages(keys):
             rows = self._session.rows(
                 "SELECT (SELECT started_at FROM effect_kind_members WHERE kind = column1 "
-                f"{self._beyond} ORDER BY {self._time_order} LIMIT 1), column1 "
+                f"{self._conditions} ORDER BY {self._time_order} LIMIT 1), column1 "
                 f"FROM (VALUES {', '.join(['(?)'] * len(some))}) AS listed",
                 *self._parameters, *some,
             )  # fmt: skip

@@ -1,12 +1,13 @@
 """Lists and counts the operations that a filter allows, at a cost that the store's size does not
 set. A filter by names becomes a set of kinds, whose totals are stored and whose members are in
-order. A search or a run starts from its own few rows."""
+order. A search or a run starts from its own few rows, except that a search for a very common value
+is tested on the members of the filter's kinds."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from otel_effects.core.advice import State
 from otel_effects.store import index, terms
@@ -15,20 +16,16 @@ from otel_effects.store.filters import Filter, Kind, spellings
 from otel_effects.store.observed import Observed
 from otel_effects.store.sql import Session, decode, marks
 from otel_effects_processor.storage import kind_pages
-from otel_effects_processor.storage.kind_pages import Position, Walk
+from otel_effects_processor.storage.kind_pages import Position, Sql, Walk
 from otel_effects_processor.storage.operations import TABLE
 from otel_effects_processor.storage.urgency import URGENCIES
 
 MAX_COUNT = 10_000
 MAX_UNINDEXED = 10_000  # How many operations a search reads, of those that await their indexing.
 
-_HAS_TERM = "EXISTS (SELECT 1 FROM effect_terms WHERE term = ? AND operation_id = id)"
+_HAS_TERM = "EXISTS (SELECT 1 FROM effect_terms WHERE term = ? AND operation_id = {})"
+_MEMBER = "effect_kind_members.operation_id"
 _COLUMNS = {"service": "service", "tool": "tool", "tool_class": "class", "verdict": "verdict"}
-
-
-class _Sql(NamedTuple):
-    text: str
-    parameters: Sequence[Any] = ()
 
 
 class Tally(NamedTuple):
@@ -48,19 +45,21 @@ class Matches:
         self._backfilled_to = index.backfilled_to(session)
         self.known = index.kinds(session)
         backfilling = self._backfilled_to is not None
-        self._kinds_suffice = not (backfilling or wanted.search or wanted.run_id is not None)
+        kinds_apply = not backfilling and wanted.run_id is None
+        self._kinds_suffice = kinds_apply and not wanted.search
         # Some matches may be missing, because they are not indexed yet.
         self.incomplete = backfilling and self._needs_kinds
         self._term = terms.term(wanted.search or "")
         self._unindexed_hits = self._search_outside_the_index() if wanted.search else []
         self._is_common = bool(wanted.search) and self._count_term() > MAX_COUNT
+        is_filtered = bool(wanted.names) or only_kind is not None
+        self._reads_members = kinds_apply and is_filtered and (self._is_common or not wanted.search)
         self.tally = self._tally()
 
     def page(self, walk: Walk, limit: int) -> list[Position]:
-        is_filtered = self._wanted.names or self._only_kind is not None
-        if self._kinds_suffice and is_filtered:
-            kinds = {key: kind for key, (kind, _) in self._kinds(self._wanted).items()}
-            return kind_pages.page(self._session, kinds, walk, limit)
+        if self._reads_members and self.tally.exact:
+            kinds = {key: self.known[key][0] for key in self.tally.by_kind}
+            return kind_pages.page(self._session, kinds, walk, limit, self._has_term(_MEMBER))
         # Few matches are fetched and sorted. Among many, a walk in order soon fills a page.
         few = self.tally.exact or self._wanted.run_id is not None
         source = self._source(self._wanted, in_order=self._kinds_suffice or not few)
@@ -109,27 +108,34 @@ class Matches:
 
     def _count(self, wanted: Filter) -> list[tuple[str, int | None, int]] | None:
         """The matches of each state and kind, or None if they are more than `MAX_COUNT`."""
-        source = self._source(wanted, in_order=False)
-        rows = self._session.rows(
-            f"SELECT state, kind, COUNT(*) FROM (SELECT state, kind {source.text} "
-            f"LIMIT {MAX_COUNT + 1}) AS matches GROUP BY state, kind",
-            *source.parameters,
-        )
+        if self._reads_members and (has_term := self._has_term(_MEMBER)):
+            rows = self._count_members(wanted, has_term)
+        else:
+            source = self._source(wanted, in_order=False)
+            rows = self._session.rows(
+                f"SELECT state, kind, COUNT(*) FROM (SELECT state, kind {source.text} "
+                f"LIMIT {MAX_COUNT + 1}) AS matches GROUP BY state, kind",
+                *source.parameters,
+            )
         return rows if sum(row[2] for row in rows) <= MAX_COUNT else None
 
-    def _source(self, wanted: Filter, *, in_order: bool) -> _Sql:
+    def _count_members(self, wanted: Filter, has_term: Sql) -> list[tuple[str, int | None, int]]:
+        """It reads only the two indexes, whose rows are far smaller than the operations'."""
+        rows = self._session.rows(
+            "SELECT kind, COUNT(*) FROM (SELECT kind FROM effect_kind_members "
+            f"WHERE kind IN ({_numbers(self._kinds(wanted))}) AND {has_term.text} "
+            f"LIMIT {MAX_COUNT + 1}) AS matches GROUP BY kind",
+            *has_term.parameters,
+        )
+        return [(self.known[key][0].state, key, count) for key, count in rows]
+
+    def _source(self, wanted: Filter, *, in_order: bool) -> Sql:
         """The FROM and WHERE clauses. Unless `in_order`, they start from the narrowest index."""
         conditions, hits = self._conditions(wanted), None
-        is_filtered = wanted.names or self._only_kind is not None
-        has_term = self._has_term() if wanted.search else None
+        has_term = self._has_term("id")
         if wanted.run_id is not None:
-            hits = _Sql(*index.run_members(self._session, wanted.run_id))
-        elif in_order:
-            pass
-        elif self._is_common and is_filtered and self._backfilled_to is None:
-            members = "SELECT operation_id AS hit FROM effect_kind_members"
-            hits = _Sql(f"{members} WHERE kind IN ({_numbers(self._kinds(wanted))})")
-        elif wanted.search:
+            hits = Sql(*index.run_members(self._session, wanted.run_id))
+        elif wanted.search and not in_order:
             hits, has_term = self._with_term(), None
         conditions += filter(None, [has_term])
         # SQLite keeps the order of a CROSS JOIN, whatever it guesses about the tables' sizes.
@@ -141,38 +147,43 @@ class Matches:
         parameters = [
             value for sql in filter(None, [hits, *conditions]) for value in sql.parameters
         ]
-        return _Sql(f"FROM {tables} {' AND '.join(sql.text for sql in conditions)}", parameters)
+        return Sql(f"FROM {tables} {' AND '.join(sql.text for sql in conditions)}", parameters)
 
-    def _conditions(self, wanted: Filter) -> list[_Sql]:
-        conditions = [_Sql("urgency IS NOT NULL")]
+    def _conditions(self, wanted: Filter) -> list[Sql]:
+        conditions = [Sql("urgency IS NOT NULL")]
         if wanted.state:
             urgencies = URGENCIES[State(wanted.state)]
-            conditions.append(_Sql(f"urgency BETWEEN {urgencies[0]} AND {urgencies[-1]}"))
+            conditions.append(Sql(f"urgency BETWEEN {urgencies[0]} AND {urgencies[-1]}"))
         for name, column in _COLUMNS.items():
             if (typed := getattr(wanted, name)) is not None:
                 known = {getattr(kind, name) for kind, _ in self.known.values()}
                 names = spellings(typed, known) or [typed.strip()]
-                conditions.append(_Sql(f"{column} IN ({marks(names)})", names))
+                conditions.append(Sql(f"{column} IN ({marks(names)})", names))
         if self._needs_kinds:
-            conditions.append(_Sql(f"kind IN ({_numbers(self._kinds(wanted))})"))
+            conditions.append(Sql(f"kind IN ({_numbers(self._kinds(wanted))})"))
         return conditions
 
-    def _with_term(self) -> _Sql:
+    def _with_term(self) -> Sql:
         text, others = (
             "SELECT operation_id AS hit FROM effect_terms WHERE term = ?",
             self._unindexed_hits,
         )
         if not others:
-            return _Sql(text, [self._term])
+            return Sql(text, [self._term])
         text += (
-            f" UNION ALL SELECT id FROM {TABLE} WHERE id IN ({marks(others)}) AND NOT {_HAS_TERM}"
+            f" UNION ALL SELECT id FROM {TABLE} WHERE id IN ({marks(others)}) "
+            f"AND NOT {_HAS_TERM.format('id')}"
         )
-        return _Sql(text, [self._term, *others, self._term])
+        return Sql(text, [self._term, *others, self._term])
 
-    def _has_term(self) -> _Sql:
+    def _has_term(self, column: str) -> Sql | None:
+        """The search, as a condition on the operation whose id is in `column`."""
+        if not self._wanted.search:
+            return None
+        indexed = _HAS_TERM.format(column)
         if not (others := self._unindexed_hits):
-            return _Sql(_HAS_TERM, [self._term])
-        return _Sql(f"({_HAS_TERM} OR id IN ({marks(others)}))", [self._term, *others])
+            return Sql(indexed, [self._term])
+        return Sql(f"({indexed} OR {column} IN ({marks(others)}))", [self._term, *others])
 
     def _count_term(self) -> int:
         some = f"SELECT 1 FROM effect_terms WHERE term = ? LIMIT {MAX_COUNT + 1}"
