@@ -134,6 +134,10 @@ def test_the_start_of_an_id_with_capitals_opens_its_operation(processor, person)
     assert person.open("/operations/Nightly-Job-").page.url.endswith("/Nightly-Job-1042")
 
 
+def test_a_groups_link_that_was_cut_short_opens_the_queue_and_says_so(person):
+    assert person.open("/?cause=ebd6352").alert.endswith("no such value: cause=ebd6352.")
+
+
 def test_a_sloppy_address_gives_the_same_rows(processor, person):
     processor.send(attempt("sloppy", 0, "error", tool="Refund"), service="sloppy")
     for query in (
@@ -337,7 +341,8 @@ def test_a_form_counts_only_with_the_token_or_its_own_sessions_key(serve):
     assert signed_in.headers["location"] == "/"
     assert OPERATOR not in signed_in.headers["set-cookie"]
     assert [post(), post(form_key="guess")] == [403] * 2
-    for other_site in ({"sec-fetch-site": "same-site"}, {"origin": "http://127.0.0.1:1"}):
+    origins = {"origin": "http://127.0.0.1:1"}, {"origin": "http://["}
+    for other_site in ({"sec-fetch-site": "same-site"}, *origins):
         assert post(other_site, token=OPERATOR) == 403
     assert post(token=OPERATOR, version="") == 400
     assert "I have dealt" in (drawn := client.get("/operations/a").text)

@@ -185,6 +185,19 @@ def test_a_second_tab_does_not_override_a_colleague_unawares(site, person):
     assert traces.count() == (len(site.replicas) > 1)
 
 
+def test_a_form_refused_for_its_note_does_not_override_a_colleague_unawares(site, person):
+    _, (operation,) = from_spans(site)
+    colleague = person.another_tab("night shift").open(f"/operations/{operation}")
+    person.open(f"/operations/{operation}").record("closed")
+    colleague.record("not_applied", "x" * 6000)
+    assert "the note has 6000 characters" in colleague.alert
+    colleague.page.fill("[name=note]", "shorter")
+    assert not colleague.page.evaluate("document.querySelector('#resolve form').checkValidity()")
+    colleague.page.get_by_label("what on-call has recorded").check()
+    colleague.press("Record")
+    assert decisions(site, operation)[1] == "not_applied by night shift; shorter"
+
+
 @pytest.mark.parametrize("ruling", ["applied", "not_applied"])
 def test_a_ruling_against_a_probe_that_found_two_must_be_confirmed(site, person, ruling):
     _, (operation,) = from_spans(site, matches=2)
@@ -293,8 +306,8 @@ def test_an_approval_is_for_the_request_that_was_shown_whatever_came_since(site,
     reworded, sent = site.processor.operation(operation)["requests"]
     person.open(f"/operations/{operation}").fill("approve")
     assert person.texts("[name=request] option") == [
-        f"{sent[:8]} (sent before)",
-        f"{reworded[:8]} (refused, never sent)",
+        f"{sent[:8]} (dispatched before)",
+        f"{reworded[:8]} (refused)",
     ]
     refused(agent.charge, "A1", 9999)
     person.press("Record")

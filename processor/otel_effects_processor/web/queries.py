@@ -38,6 +38,8 @@ from otel_effects_processor.web.loose import Loose
 from otel_effects_processor.web.run_health import RunView, view_run
 from otel_effects_processor.web.views import OperationView as OperationView
 
+CAUSE = "[0-9a-f]{16}"
+
 _POSITION = TypeAdapter(tuple[Annotated[int, Field(ge=0, le=99)], float, str])
 
 
@@ -55,7 +57,7 @@ class OperationsQuery(BaseModel):
     service: str | None = None
     tool: str | None = None
     run_id: str | None = None
-    cause: Loose[str] | None = Field(None, pattern="^[0-9a-f]{16}$")  # A `Group.cause`.
+    cause: Loose[str] | None = Field(None, pattern=f"^{CAUSE}$")  # A `Group.cause`.
     order: Loose[Literal["newest", "urgent"]] = "newest"
     limit: int = Field(100, ge=1, le=MAX_PAGE)
     cursor: str | None = None  # From a listing in the same order.

@@ -10,6 +10,7 @@ from otel_effects.core.patterns.findings import Pattern
 from otel_effects.core.verdict import Reason, Verdict
 from otel_effects.telemetry.metrics import OVERFLOW
 from otel_effects_processor.web.cursors import MAX_PAGE
+from otel_effects_processor.web.queries import CAUSE
 
 _SHARED = "service", "tool", "run_id", "limit"
 QUEUE_FILTERS = "q", "state", "verdict", "reason", "class", "cause", "order", *_SHARED
@@ -43,10 +44,14 @@ def read_filters(given: Mapping[str, str], names: Iterable[str]) -> Filters:
         value = typed.get(name, "")
         if value == OVERFLOW and name in ("service", "tool"):  # A dashboard's link may hold it.
             value = ""
-        elif value and name in _CHOICES:
+        elif value and (name in _CHOICES or name == "cause"):
             value = re.sub("[ -]", "_", value.lower())
-            if value not in _CHOICES[name]:
+            if not _is_known(name, value):
                 filters.ignored.append(f"{name}={typed[name]}")
                 value = ""
         filters.values[name] = value
     return filters
+
+
+def _is_known(name: str, value: str) -> bool:
+    return bool(re.fullmatch(CAUSE, value)) if name == "cause" else value in _CHOICES[name]
