@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from otel_effects.lint.clues import is_free_text
 from otel_effects.lint.findings import Fault, Severity
 from otel_effects.lint.manifest import Tool
 from otel_effects.lint.names import CHANGES, DESTROYS, READS, words
-from otel_effects.lint.powers import free_power, is_free_text
+from otel_effects.lint.powers import free_power
 from otel_effects.lint.schema import Schema, some
 
 _ACTIONS = CHANGES | READS | {"download", "run"}
