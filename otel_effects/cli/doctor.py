@@ -103,14 +103,17 @@ def _unhooked(name: str, version: str) -> Check:
 
 def _out_of_reach(tool: str, app: Iterable[str], others: Collection[str]) -> str | None:
     """Why no hook may see a tool that only the config declares. `others` have no adapter."""
-    if not any(adapter.version() for adapter in ADAPTERS):
+    if not (installed := [adapter.name for adapter in ADAPTERS if adapter.version()]):
         return (
             "no hook can reach it, since no supported framework is installed; it needs @effect, "
             "the proxy or your own adapter"
         )
     modules = [sys.modules[module_name(given)] for given in app]
-    if others and is_only_a_function(tool, modules):
-        return f"no hook can reach it when {' or '.join(others)} calls it; declare it with @effect"
+    # An agent framework may be handed a plain function at any time. Many packages bring only MCP.
+    has_only_mcp = all("mcp" in name for name in installed)
+    if (others or has_only_mcp) and is_only_a_function(tool, modules):
+        callers = " or ".join(others) or "your own code"
+        return f"no hook can reach it when {callers} calls it; declare it with @effect"
     return None
 
 

@@ -219,6 +219,18 @@ def test_doctor_names_a_tool_that_no_hook_can_reach(monkeypatch, has_hooked_fram
     assert checks["send_email"][0] == "warning"
 
 
+@pytest.mark.parametrize(("adapter", "named"), [("mcp client", True), ("langchain", False)])
+def test_doctor_names_a_plain_function_where_only_mcp_is_hooked(monkeypatch, adapter, named):
+    hooked = [Adapter(adapter, ("pytest",), lambda _: ())]
+    monkeypatch.setattr("otel_effects.cli.doctor.ADAPTERS", hooked)
+    monkeypatch.delitem(sys.modules, "a_plugin", raising=False)
+    Path("a_plugin.py").write_text(PLUGIN)
+    Path("c.yaml").write_text(THREE_TOOLS)
+    _, checks = doctor("--config", "c.yaml", "--app", "a_plugin")
+    assert ("when your own code calls it" in checks["send_email"][1]) is named
+    assert checks["from_a_server"] == ("ok", "read")
+
+
 def test_doctor_checks_the_tenants_function():
     Path("c.yaml").write_text(ENFORCED + "tenant: {fn: 'json:lods'}")
     assert "c.yaml: tenant.fn: json has no lods" in cli("doctor", "--config", "c.yaml").complaint
