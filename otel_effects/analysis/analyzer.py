@@ -116,7 +116,7 @@ class Analyzer:
     def findings(self) -> Iterator[Finding]:
         """Call this after `operations`, which joins the layers of each call."""
         for stream in self._spool.streams():
-            yield from scan(stream, self._sensitivity)
+            yield from scan(stream, self._sensitivity, self._spool.neighbours)
 
     def undeclared_writers(self) -> dict[str, str]:
         """The undeclared tools that seem to write, each with the HTTP method that suggests it."""

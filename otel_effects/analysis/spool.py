@@ -33,7 +33,7 @@ _SCHEMA = """
     CREATE TABLE outer_layers (trace, id, call, PRIMARY KEY (trace, id));
     CREATE TABLE wrappers (trace, id, PRIMARY KEY (trace, id)) WITHOUT ROWID;
     CREATE TABLE activity (
-        stream, start, end, tie, operation, evidence, weight, call, resolved_at,
+        stream, start, end, tie, operation, evidence, weight, call, resolved_at, run,
         PRIMARY KEY (operation, evidence)
     );
 """
@@ -48,9 +48,10 @@ _ADD_SPAN = """
         OR (excluded.call NOT NULL AND (call IS NULL OR end = start)))
 """
 _ADD_ACTIVITY = """
-    INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-    SET (stream, start, end, tie, weight, call) = (
-        excluded.stream, excluded.start, excluded.end, excluded.tie, excluded.weight, excluded.call
+    INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET (stream, start, end, tie, weight, call, run) = (
+        excluded.stream, excluded.start, excluded.end, excluded.tie, excluded.weight, excluded.call,
+        excluded.run
     ) WHERE excluded.weight > weight
 """
 
@@ -169,11 +170,18 @@ class Spool:
     def add_activity(self, call: Call) -> None:
         if call.transport not in UNFINISHED:
             row = call.stream, *call.position, call.weight, pickle.dumps(call), call.resolved_at
-            self._db.execute(_ADD_ACTIVITY, row)
+            self._db.execute(_ADD_ACTIVITY, (*row, _run_of(call)))
 
     def mark_resolved(self, operation_id: str, times: dict[str, float]) -> None:
         sql = "UPDATE activity SET resolved_at = ? WHERE operation = ? AND evidence = ?"
         self._db.executemany(sql, ((at, operation_id, name) for name, at in times.items()))
+
+    def neighbours(self, call: Call, since: float) -> Iterator[Call]:
+        """As `Neighbours` describes. Most inputs never ask, so the index is made only now."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS activity_run ON activity (run, start)")
+        sql = "SELECT call FROM activity WHERE run = ? AND start > ? AND start <= ? AND stream != ?"
+        rows = self._db.execute(sql, (_run_of(call), since, call.start, call.stream))
+        return (pickle.loads(other) for (other,) in rows)
 
     def streams(self) -> Iterator[Iterator[Call]]:
         """The calls of each stream, in the order that the pattern rules need."""
@@ -183,3 +191,7 @@ class Spool:
         )
         for _, stream in groupby(rows, itemgetter(0)):
             yield (pickle.loads(call)._replace(resolved_at=at) for _, call, at in stream)
+
+
+def _run_of(call: Call) -> str:
+    return ascii((call.service, *call.group))

@@ -2,9 +2,11 @@ import random
 import sqlite3
 from contextlib import closing
 
+from otel_effects.core.patterns.findings import Sign
 from otel_effects.store.url import open_store
 from otel_effects.telemetry.metrics import MAX_TOOLS
 from otel_effects_processor.storage.findings import MAX_PER_RUN
+from otel_effects_processor.web.ui.wording import REMEDIES
 from otel_effects_processor.workers.patterns import CHUNK
 from tests.support import otlp
 from tests.support.cli import cli
@@ -140,3 +142,7 @@ def test_the_page_lists_findings_and_a_run_of_reads_has_a_page(serve, tmp_path):
     for query in ("limit=501", "cursor=x", "finding=storm", "colour=red"):
         assert processor.client.get(f"/api/v1/findings?{query}").status_code == 400
         assert "3 calls failed" in processor.client.get(f"/findings?{query}").text
+
+
+def test_the_page_says_what_to_do_about_every_sign():
+    assert set(REMEDIES) == set(Sign)

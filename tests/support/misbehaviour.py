@@ -52,6 +52,8 @@ def everything():
         *reworded_write("hasty"),
         *reworded_write("patient", probed_at=30),
         *(call("locate", n * 0.6, run="stuck") for n in range(12)),
+        *(call("locate", n * 0.6, run="working") for n in range(12)),
+        *(call("edit", n * 0.6 + 0.55, request=n, run="working") for n in range(12)),
         *(call("locate", 5 * n, run="poller") for n in range(12)),
         *foreign_storm(90),
         *(otlp.tool_span("list", {"cursor": f"s3cret{n}"}, 2 * n, trace=8) for n in range(12)),

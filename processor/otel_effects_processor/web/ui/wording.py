@@ -53,6 +53,8 @@ REMEDIES = {
     Sign.NOT_RETRYABLE: _STOP_THE_RUN,
     Sign.REPEATED_FAILURES: "If the provider is down, pause the agent. If the failure is "
     "permanent, make the error say so, and give the tool a rate limit.",
+    Sign.REPEATED_SUCCESSES: "Stop the run, and count the effects if the tool writes. Make its "
+    "answer say what to do next, and give it a rate limit.",
     Sign.MANY_PAGES: _LIMIT_THE_WALK,
     Sign.MANY_REQUESTS: _LIMIT_THE_WALK,
     Sign.BUDGET_EXHAUSTED: "The budget has held. Judge whether the task needed all that data.",
