@@ -48,7 +48,8 @@ _KINDS = (
     Kind("post_message", "partial", wait=70.0),
     Kind("send_text", None),
 )
-_CHOICES = *ResolutionKind, *ActKind, *2 * (ActKind.WITHDRAW, ActKind.APPROVE, ActKind.UNDO)
+# Most approvals are refused, because few operations are in a state that allows one.
+_CHOICES = *ResolutionKind, *ActKind, *2 * (ActKind.WITHDRAW, ActKind.UNDO), *8 * [ActKind.APPROVE]
 _FAILED_UNDO = re.compile("the undo of .* failed with (TimeoutError|NotApplied)")
 
 

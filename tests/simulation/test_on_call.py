@@ -2,9 +2,8 @@ from functools import partial
 
 import pytest
 
-from otel_effects.core import decisions
+from otel_effects.core import decisions, standing
 from otel_effects.core.evidence import Act, ActKind, ResolutionKind
-from otel_effects.core.history import History
 from tests.simulation.invariants import Invariant
 from tests.simulation.on_call import OnCallEpisode
 from tests.simulation.report import story
@@ -21,12 +20,8 @@ def test_no_dispatch_happens_that_nobody_has_allowed(seed):
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [
-        (History, "_spent_on", lambda *_: None),  # An approval is never used up.
-        (
-            decisions,
-            "_withdrawal",
-            lambda _: partial(Act, act=ActKind.WITHDRAW),
-        ),
+        (standing, "_spent_on", lambda *_: None),  # An approval is never used up.
+        (decisions, "_withdrawal", lambda _: partial(Act, act=ActKind.WITHDRAW)),  # Voids nothing.
     ],
 )
 def test_it_fails_without_a_safeguard(monkeypatch, owner, name, broken):
