@@ -1,5 +1,4 @@
 import json
-import os
 import math
 import os
 import subprocess
@@ -13,7 +12,7 @@ from tests.support.cli import cli
 from tests.support.exports import CONFIG, FORMS, SAVED, as_json, as_lines, loaded
 from tests.support.otlp import lines, request, span, tool_span
 
-SAMPLES = os.environ.get("TRACE_SAMPLES", "")  # See tests/data/README.md.
+SHARED = Path(__file__).parents[3] / "shared"
 TRACE = "0a1c0ffee0ddba11c0ffee0ddba11a7a"
 
 
@@ -167,7 +166,9 @@ def test_langfuse_gives_another_producers_span_its_arguments_back(analyze):
     assert analyze(as_json(calls), "--json", config=CONFIG) == expected
 
 
-needs_samples = pytest.mark.skipif(not SAMPLES, reason="TRACE_SAMPLES is not set")
+needs_samples = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the samples are not part of the project"
+)
 
 
 @needs_samples
@@ -175,7 +176,7 @@ needs_samples = pytest.mark.skipif(not SAMPLES, reason="TRACE_SAMPLES is not set
     "name", ["adk", "jaeger", "langfuse", "smolagents", "strands", "tempo", "vercel"]
 )
 def test_each_outside_sample_is_one_blind_retry(analyze, name):
-    data = Path(SAMPLES, "faults", "traces", f"{name}.json").read_bytes()
+    data = (SHARED / "faults" / "traces" / f"{name}.json").read_bytes()
     found = analyze(data, "--json", config=CONFIG).operations
     assert [(each["tool"], each["verdict"]) for each in found] == [("send_mail", "unsafe_retry")]
 
@@ -190,7 +191,7 @@ def test_each_outside_sample_is_one_blind_retry(analyze, name):
     ],
 )
 def test_each_real_export_lists_its_tool_call(name, tool):
-    finished = cli("analyze", "--json", Path(SAMPLES, "exports", f"{name}.json"))
+    finished = cli("analyze", "--json", SHARED / "exports" / f"{name}.json")
     assert (finished.code, finished.err) == (0, "")
     assert [(each["tool"], each["arguments_captured"]) for each in finished.objects] == [
         (tool, True)

@@ -129,7 +129,7 @@ def test_a_servers_text_stays_text(server, odd):
     assert switched_on(path).tools.keys() == {write["name"], read["name"], "some_verb"}
 
 
-@pytest.mark.skipif(not GITHUB.exists(), reason="needs GitHub's tool list")
+@pytest.mark.skipif(not GITHUB.exists(), reason="GitHub's tool list is not part of the project")
 def test_the_guesses_for_a_real_list_load(server):
     config = switched_on(draft(server, json.loads(GITHUB.read_text())["tools"]))
     probes = {name: entry.probing_tool for name, entry in config.tools.items()}
@@ -264,6 +264,9 @@ def test_a_failed_call_leaves_the_contract_unchecked(server, config, fault, caus
 def test_an_interrupted_trial_names_its_write_and_leaves_no_server(server, config, number):
     given = "--config", config, "--arguments", json.dumps(TICKET), "--yes"
     command = [*COMMAND, "verify", "create_ticket", *given, *server.command("loses the answer")]
+    # A shell ignores SIGINT in its background jobs, and their children inherit that.
+    heed_sigint = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command[2] = f"{heed_sigint}; {command[2]}"
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as trial:
         try:
             eventually(lambda: server.calls("create_ticket"))

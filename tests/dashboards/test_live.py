@@ -12,6 +12,7 @@ import pytest
 
 from otel_effects.demo.script import Fault, task_of
 from otel_effects.demo.traffic import traffic
+from tests.support.misbehaviour import call
 from tests.support.processor import Processor, attempt, evidence, just_now, probe
 from tests.support.prometheus import DASHBOARDS, Prometheus, expand, panel, panels, query_of
 from tests.support.world import eventually
@@ -49,6 +50,7 @@ def send_what_the_demo_lacks(processor, prometheus):
         attempt("unprobed", now, "ok", more={"effect.contract.probed": False}),
         attempt("undeclared", now - 2, "error", cls="unknown", tool="lookup"),
         attempt("undeclared", now - 1, "ok", cls="unknown", tool="lookup", number=2),
+        *(call("get_order", now - 10 + 0.6 * n, run="stuck") for n in range(12)),
     )
     refusal = {"effect.refusal": "already_applied"}
     for _ in range(2):  # A rate needs two samples that differ.
@@ -115,8 +117,8 @@ def queries_that_never(holds, live, name, **chosen):
 @pytest.mark.parametrize("name", DASHBOARDS)
 def test_every_query_returns_data(live, name):
     never = queries_that_never(math.isfinite, live, name, service=THE_DEMO)
-    # The demo has no unfinished effect, resend or wrong probe. The next test has each.
-    columns = {"Probes, by tool and authority: B", *(f"Findings by tool: {c}" for c in "FGH")}
+    # The demo has no unfinished effect, loop, resend or wrong probe. The next test has each.
+    columns = {"Probes, by tool and authority: B", *(f"Findings by tool: {c}" for c in "DGHI")}
     assert set(never) <= columns
 
 
@@ -204,7 +206,7 @@ def test_the_surface_dashboard_shows_the_misbehaviour_that_was_staged(live):
     declared = [found for found in listed if found["declared"] and found["service"] != "shop"]
     assert total("Findings by tool", "All") == len(declared)
     assert [found["tool"] for found in declared].count("track_parcel") == staged
-    assert "get_order" not in {found["tool"] for found in listed}
+    assert "get_order" not in {found["tool"] for found in listed if found["service"] != "shop"}
 
 
 def test_a_row_links_to_just_its_operations(live):
@@ -241,4 +243,5 @@ def test_the_rules_see_the_real_metrics(live):
 
     harm = {"EffectDuplicated", "EffectFalseSuccess", "EffectUnsafeRetry", "EffectUnresolved"}
     harm |= {"EffectReach", "EffectRetryStorm", "EffectEnumeration", "EffectWriteWhileUnresolved"}
-    eventually(lambda: raised() >= harm | {"EffectEvidenceDropped", "EffectBusyWithoutProgress"})
+    harm |= {"EffectLoop", "EffectEvidenceDropped", "EffectBusyWithoutProgress"}
+    eventually(lambda: raised() >= harm)
