@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import pwd
 import socket
 import subprocess
 import sys
@@ -9,6 +10,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [str(Path(sys.executable).with_name("opentelemetry-instrument")), sys.executable]
+
+
+def not_as_root(account, command):
+    """The command, to be run as `account` if the tests run as root.
+
+    Popen's `user` would make a full fork, in which gRPC's handlers can abort the child.
+    """
+    if os.geteuid() != 0:
+        return command
+    entry = pwd.getpwnam(account)
+    ids = f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"
+    return ["setpriv", *ids, *command]
 
 
 def environment(folder, config=None, **more):

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.launcher import free_port
+from tests.support.launcher import free_port, not_as_root
 from tests.support.world import eventually
 
 _names = (f"test_{number}" for number in itertools.count())
@@ -33,9 +33,8 @@ class Postgres:
         self._programs = _programs()
         self._port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="otel-effects-pg-"))
-        self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root, and so does PgBouncer.
+            shutil.chown(self._folder, "postgres")
 
     def __enter__(self):
         self._run("initdb", "--auth=trust", "--username=tests", "--encoding=UTF8", "--no-sync")
@@ -65,7 +64,7 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata=data", *arguments]
         finished = subprocess.run(
-            command, cwd=self._folder, user=self._user, capture_output=True, text=True
+            not_as_root("postgres", command), cwd=self._folder, capture_output=True, text=True
         )
         assert finished.returncode == 0, finished.stderr
 
@@ -77,7 +76,6 @@ def pgbouncer(url, sessions):
     if not program:
         pytest.skip("PgBouncer is not installed")
     server, port = urlsplit(url), free_port()
-    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
     with tempfile.TemporaryDirectory(prefix="otel-effects-pgbouncer-") as folder:
         Path(folder).chmod(0o755)
         (config := Path(folder, "pgbouncer.ini")).write_text(
@@ -85,7 +83,7 @@ def pgbouncer(url, sessions):
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {sessions}\n"
         )
-        with subprocess.Popen([program, "--quiet", config], user=user) as process:
+        with subprocess.Popen(not_as_root("postgres", [program, "--quiet", config])) as process:
             try:
                 eventually(lambda: _listens(port))
                 yield url.replace(f":{server.port}/", f":{port}/")

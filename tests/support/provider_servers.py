@@ -13,7 +13,7 @@ import platformdirs
 import pytest
 
 from tests.support.job_servers import running
-from tests.support.launcher import free_port, is_listening
+from tests.support.launcher import free_port, is_listening, not_as_root
 from tests.support.world import eventually
 
 USER, PASSWORD = "bot", "not-a-secret"
@@ -101,7 +101,6 @@ def _home():
         options = {"cwd": folder, "env": env}
         if os.geteuid() == 0:
             os.chown(folder, _ACCOUNT.pw_uid, _ACCOUNT.pw_gid)
-            options |= {"user": _ACCOUNT.pw_uid, "group": _ACCOUNT.pw_gid, "extra_groups": []}
         yield Path(folder), options
 
 
@@ -109,7 +108,7 @@ def _home():
 def _serving(command, *ports, **options):
     with running(command, **options) as server:
         eventually(lambda: server.poll() is not None or all(map(is_listening, ports)))
-        assert server.poll() is None, f"{command[0]} did not start"
+        assert server.poll() is None, f"{command} did not start"
         yield
 
 
@@ -125,7 +124,7 @@ def gitea(public_url):
         shutil.chown(config, _ACCOUNT.pw_uid)  # Gitea adds its secrets to the file.
 
         def manage(*arguments):
-            command = [program, "--config", config, *arguments]
+            command = not_as_root(_ACCOUNT.pw_name, [program, "--config", config, *arguments])
             finished = subprocess.run(command, capture_output=True, text=True, **options)
             assert finished.returncode == 0, finished.stdout + finished.stderr
             return finished.stdout
@@ -134,7 +133,8 @@ def gitea(public_url):
         account = ["--username", USER, "--password", PASSWORD, "--email", "bot@example.com"]
         manage("admin", "user", "create", *account, "--must-change-password=false")
         token = manage("admin", "user", "generate-access-token", "--username", USER, "--raw")
-        with _serving([program, "--config", config, "web"], port, **options):
+        command = not_as_root(_ACCOUNT.pw_name, [program, "--config", config, "web"])
+        with _serving(command, port, **options):
             yield port, token.split()[-1]
 
 
@@ -159,5 +159,6 @@ def dovecot():
         config = folder / "dovecot.conf"
         config.write_text(_DOVECOT.format(folder=folder, port=port, password=PASSWORD, **names))
         shutil.chown(config, _ACCOUNT.pw_uid)
-        with _serving([program, "-F", "-c", config], port, **options):
+        command = not_as_root(_ACCOUNT.pw_name, [program, "-F", "-c", config])
+        with _serving(command, port, **options):
             yield port
