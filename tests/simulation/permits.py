@@ -26,6 +26,11 @@ class _Account:
     excused: set = field(default_factory=set)
     excused_effects: set = field(default_factory=set)
 
+    def only_request(self):
+        """What an approval that names no request is for. With several, it allows none."""
+        requests = {attempt.request_hash for attempt in self.attempts.values()}
+        return requests.pop() if len(requests) == 1 else None
+
 
 class Permits:
     def __init__(self, provider, scheduler):
@@ -48,7 +53,7 @@ class Permits:
             account.is_ruled_done = kind in (ResolutionKind.APPLIED, ResolutionKind.CLOSED)
         account.allows_another |= kind is ActKind.ALLOW_AGAIN
         if kind is ActKind.APPROVE:
-            account.approved = choice.request
+            account.approved = choice.request or account.only_request()
         elif kind is ActKind.UNDO:
             self._last_picked[operation_id] = act.id, set(choice.refs) - self._to_undo[operation_id]
             self._to_undo[operation_id].update(choice.refs)
