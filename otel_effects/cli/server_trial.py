@@ -15,7 +15,7 @@ from otel_effects.instrumentation.adapters.mcp import compat
 from otel_effects.policy.mandates import Principal
 from otel_effects.proxy.client import Client
 from otel_effects.proxy.probing import ToolSession, session_of
-from otel_effects.proxy.schemas import problem_with
+from otel_effects.proxy.schemas import problem_with_call
 from otel_effects.proxy.surface import Surface
 from otel_effects.runtime.names import name_text
 from otel_effects.testing.trial import Trial
@@ -96,11 +96,7 @@ def _properties(schema: Mapping[str, Any]) -> Mapping[str, Any]:
 def _check_arguments(
     config: Config, contract: Contract, schema: Mapping[str, Any], given: Mapping[str, Any]
 ) -> None:
-    """As the proxy checks an enforced call, in which null stands for an argument left out."""
-    listed = schema.get("required")
-    required = [n for n in listed if n != contract.key_argument] if type(listed) is list else []
-    present = {n: value for n, value in given.items() if value is not None or n in required}
-    if problem := problem_with(present, {**schema, "required": required}):
+    if problem := problem_with_call(given, schema, contract.key_argument):
         raise ContractError(f"{contract.name}: the arguments do not fit its schema: {problem}")
     if properties := _properties(schema):
         for option, argument in contract.unknown_arguments({*properties, *given}):

@@ -28,7 +28,7 @@ from otel_effects.store.observed import (
 )
 from otel_effects.store.record import Record
 from otel_effects.store.transaction import Transaction
-from otel_effects.telemetry.clock import TICK
+from otel_effects.telemetry.clock import now_or_after
 
 MAX_BY = 256
 MAX_NOTE = 4096
@@ -177,7 +177,7 @@ def _record(
         known = transaction.assess(as_one(record, observed))
     evidence = known.history.evidence
     # An act comes after all that the person saw, even if this machine's clock is behind.
-    at = max(transaction.now, round(evidence[-1].start + TICK, 6))
+    at = now_or_after(transaction.now, evidence[-1].start)
     own = in_ledger(transaction.sql, record, transaction.now) if record else None
     # `known` leaves out spans that would keep the operation from a person. They may tell of an
     # effect, though, and `not_applied` would set them aside unseen.

@@ -147,12 +147,7 @@ class ProxiedCall:
             return problem
         if not is_checked:
             return None
-        required = [name for name in schemas.required_by(schema) if name != self._filled_key]
-        # Some hosts send null for an argument that the model has left out.
-        given = {
-            n: value for n, value in self._arguments.items() if value is not None or n in required
-        }
-        return schemas.problem_with(given, {**schema, "required": required})
+        return schemas.problem_with_call(self._arguments, schema, self._filled_key)
 
     def _described(self, definition: Definition, connections_run: str | None) -> ToolCall:
         message, exchange, schema = self._message, self._exchange, definition.get("inputSchema")

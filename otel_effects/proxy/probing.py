@@ -153,7 +153,7 @@ class Probing:
     ) -> None:
         self._engine, self._server, self._surface = engine, server, surface
         self._has_many_hosts = has_many_hosts
-        self._is_needed = surface.has_tool_probes
+        self._is_needed = bool(surface.catalog.probing_tools)
         self._standing: dict[tuple[Link, Owner], ToolSession] = {}
         self._own: dict[Owner, tuple[_OwnSession, ToolSession]] = {}
         self._without_credentials: set[str | None] = set()  # By principal.

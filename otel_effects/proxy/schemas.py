@@ -28,6 +28,16 @@ def problem_with(value: Any, schema: Mapping[str, Any]) -> str | None:
     return None
 
 
+def problem_with_call(
+    arguments: Mapping[str, Any], schema: Mapping[str, Any], filled: str | None
+) -> str | None:
+    """As `problem_with`, for a tool's arguments. The guard supplies the one named `filled`."""
+    required = [name for name in required_by(schema) if name != filled]
+    # Some hosts send null for an argument that the model has left out.
+    given = {n: value for n, value in arguments.items() if value is not None or n in required}
+    return problem_with(given, {**schema, "required": required})
+
+
 def required_by(schema: Mapping[str, Any]) -> list[str]:
     """A server in Go may write an empty list as null."""
     return names if isinstance(names := schema.get("required"), list) else []

@@ -35,7 +35,6 @@ class Surface:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.verbs = {name: entry.narrows for name, entry in config.tools.items() if entry.narrows}
-        self.has_tool_probes = any(entry.probing_tool for entry in config.tools.values())
         # Only here is a broad tool hidden: a server behind the proxy may read the same config.
         broad = {
             verb.tool: name for name, verb in self.verbs.items() if verb.tool not in self.verbs

@@ -31,6 +31,8 @@ TIME_TO_VERDICT = Instrument(
 )
 DROPPED = Instrument("effect.evidence.dropped", "{span}", "Evidence that could not be used.")
 FINDINGS = Instrument("effect.findings", "{finding}", "Patterns found in a run's calls of a tool.")
+# Both the span processor and the processor service keep these.
+SPAN_COUNTERS = TOOL_CALLS, REFUSALS, PROBES, VERDICTS, DROPPED, FINDINGS
 MISFITS = Instrument(
     "effect.adapter.misfits", "{misfit}", "Hooks and calls that an adapter could not guard."
 )

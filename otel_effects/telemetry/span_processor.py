@@ -43,14 +43,6 @@ _POLL = 0.5
 _OPEN = State.WAITING, State.NEEDS_HUMAN
 # Labels these series apart from a processor service's, so that a dashboard counts only one set.
 _SOURCE = {"source": "sdk"}
-_COUNTERS = (
-    metrics.TOOL_CALLS,
-    metrics.REFUSALS,
-    metrics.PROBES,
-    metrics.VERDICTS,
-    metrics.DROPPED,
-    metrics.FINDINGS,
-)
 
 
 @dataclass(slots=True)
@@ -111,7 +103,9 @@ class VerdictSpanProcessor(SpanProcessor):
         self._worker: threading.Thread | None = None
 
     def _create_instruments(self, meter: otel_metrics.Meter) -> None:
-        self._counters = {counter: meter.create_counter(*counter) for counter in _COUNTERS}
+        self._counters = {
+            counter: meter.create_counter(*counter) for counter in metrics.SPAN_COUNTERS
+        }
         self._time_to_verdict = meter.create_histogram(
             *metrics.TIME_TO_VERDICT,
             explicit_bucket_boundaries_advisory=metrics.TIME_TO_VERDICT_BUCKETS,

@@ -82,10 +82,8 @@ def run(options: Options, access: Access, announce: Callable[[str], None]) -> No
         if deps.router:
             reroute = partial(notices.reroute, deps.store, list(routes), deps.router)
             stack.enter_context(_repeating("rerouting", reroute, _REROUTE_INTERVAL))
-        for (
-            name,
-            notifier,
-        ) in notifiers.items():  # A thread each, so a dead address delays no other.
+        # Each route has a thread, so that a dead address delays no other.
+        for name, notifier in notifiers.items():
             stack.enter_context(_repeating(f"notifying {name}", notifier.notify, _SWEEP_INTERVAL))
         app = create_app(options, access, deps, receiver, process_metrics)
         store = deps.store.location

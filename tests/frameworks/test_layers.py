@@ -9,7 +9,6 @@ pytest.importorskip("fastmcp")
 
 import fastmcp
 from agents import function_tool
-from agents.mcp import MCPServer as AgentsServer
 from fastmcp.client.group import ClientGroup
 from fastmcp.server.transforms import Namespace, ToolTransform
 from fastmcp.tools.tool_transform import ToolTransformConfig
@@ -20,6 +19,7 @@ from pydantic_ai.mcp import MCPToolset
 
 from otel_effects import effect, run
 from tests.support import langchain_agent, openai_agent, pydantic_agent
+from tests.support.agents_mcp import ServerOverClient
 from tests.support.layers_contract import ORDER, LayersContract, charging, enforcing, operations
 from tests.support.mcp_contract import read
 
@@ -94,27 +94,15 @@ def langchain_prefix(server, calls):
     return asyncio.run(main())
 
 
-class InProcess(AgentsServer):
-    name = "shop"
-    connect = cleanup = list_prompts = get_prompt = None
-
-    def __init__(self, client):
-        super().__init__()
-        self.client = client
-
-    async def list_tools(self, *_, **__):
-        return await self.client.list_tools()
-
-    async def call_tool(self, tool_name, arguments, meta=None):
-        return await self.client.session.call_tool(tool_name, arguments, meta=meta)
-
-
 def agents_prefix(server, calls):
     async def main():
         async with fastmcp.Client(server) as client:
             options = {"include_server_in_tool_names": True}
             return await openai_agent.converse(
-                "mcp_shop__charge", calls, mcp_servers=[InProcess(client)], mcp_config=options
+                "mcp_shop__charge",
+                calls,
+                mcp_servers=[ServerOverClient(client)],
+                mcp_config=options,
             )
 
     return asyncio.run(main())

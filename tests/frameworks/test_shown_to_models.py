@@ -26,6 +26,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolRetu
 from pydantic_ai.models.function import FunctionModel
 
 from tests.support import langchain_agent, openai_agent
+from tests.support.agents_mcp import ServerOverClient
 from tests.support.shown_contract import (
     BY_CONTEXT,
     EVERY,
@@ -181,26 +182,11 @@ class TestOpenAiAgentsStreamed(TestOpenAiAgents):
     streamed = True
 
 
-class InProcess(agents.mcp.MCPServer):
-    name = "shop"
-    connect = cleanup = list_prompts = get_prompt = None
-
-    def __init__(self, client):
-        super().__init__()
-        self.client = client
-
-    async def list_tools(self, *_, **__):
-        return await self.client.list_tools()
-
-    async def call_tool(self, tool_name, arguments, meta=None):
-        return await self.client.session.call_tool(tool_name, arguments, meta=meta)
-
-
 class TestOpenAiAgentsOverMcp(ShownContract):
     def converse(self, calls, who):
         async def main():
             async with fastmcp.Client(server()) as client:
-                return await run_agents(calls, who, mcp_servers=[InProcess(client)])
+                return await run_agents(calls, who, mcp_servers=[ServerOverClient(client)])
 
         return asyncio.run(main())
 

@@ -2,33 +2,23 @@
 
 import base64
 import gzip
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_effects.telemetry.otlp_json import spans_of
+from tests.support.loopback import LoopbackServer
 
 
-class Sink:
+class Sink(LoopbackServer):
     def __init__(self):
+        super().__init__(_Handler)
         self.status = 200
         self.refused = 0
         self.requests = []  # In OTLP/JSON.
         self.sizes = []  # In bytes, after decompression.
         self.authorizations = set()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.sink = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
 
     @property
     def spans(self):
@@ -37,7 +27,7 @@ class Sink:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        sink = self.server.sink
+        sink = self.server.owner
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if (status := sink.status) == 200:
             body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body

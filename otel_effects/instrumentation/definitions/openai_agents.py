@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from otel_effects.instrumentation import patching
+from otel_effects.instrumentation.adapters.shared import class_defining
 from otel_effects.instrumentation.definitions.mcp_listing import routing_hooks
 from otel_effects.instrumentation.definitions.shown import SHOWING, Listed, principal, shown
 from otel_effects.instrumentation.hooks import Adapter, Hook
@@ -43,8 +44,7 @@ def _get_model(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     model = wrapped(*args, **kwargs)
     with SHOWING:
         for method in ("get_response", "stream_response"):
-            owner = next(base for base in type(model).__mro__ if method in vars(base))
-            patching.wrap(owner, method, _request)
+            patching.wrap(class_defining(model, method), method, _request)
     return model
 
 

@@ -43,7 +43,7 @@ from otel_effects.runtime.guard.served import (
     set_receipt_aside,
 )
 from otel_effects.store.transaction import RunKey
-from otel_effects.telemetry.clock import TICK
+from otel_effects.telemetry.clock import now_or_after
 from otel_effects.telemetry.diagnostics import warn
 
 
@@ -302,7 +302,7 @@ def _may_call_again(request: Request, found: Found, progress: Progress, now: flo
 def _not_before(history: History, now: float) -> float:
     """An attempt follows the evidence that allowed it, even if this machine's clock is behind."""
     if history.ruled_out_at is not None:
-        now = max(now, round(history.ruled_out_at + TICK, 6))
+        now = now_or_after(now, history.ruled_out_at)
     return max(now, history.evidence[-1].start) if history.evidence else now
 
 

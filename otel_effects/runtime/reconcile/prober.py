@@ -307,9 +307,10 @@ class Prober:
                 may_be_elsewhere or self._may_be_other_account(tool, operation_id)
             )
             key = operation._key if operation._key_taken else None
-            blind |= not tool.contract.can_find(History(record.evidence).live, by_key=key)
+            history = History(record.evidence)
+            blind |= not tool.contract.can_find(history.live, by_key=key)
             # An undo may have deleted the effect, so its absence says nothing against the write.
-            undone = (link.relation for link in History(record.evidence).undo_links)
+            undone = (link.relation for link in history.undo_links)
             blind |= not own.matches and Relation.UNDONE_BY in undone
             if blind and authority is Authority.AUTHORITATIVE:
                 authority = Authority.PARTIAL

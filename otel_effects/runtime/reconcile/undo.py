@@ -27,7 +27,7 @@ from otel_effects.runtime.operation import Operation
 from otel_effects.runtime.reconcile.readings import matches_in
 from otel_effects.runtime.workers import resolve, resolve_once
 from otel_effects.store.record import Record
-from otel_effects.telemetry.clock import TICK
+from otel_effects.telemetry.clock import now_or_after
 from otel_effects.telemetry.diagnostics import warn
 
 SUFFIX = ".undo"  # Makes the name of a tool's undo from the tool's own.
@@ -109,7 +109,7 @@ class Undoer:
         states = [self._state(transaction, record, tool, ref) for ref in act.refs]
         is_open, now = transaction.assess(record).history.open_undo == act, transaction.now
         if is_open and all(_is_through(so_far, tool) for so_far in states):
-            at = max(now, round(record.evidence[-1].start + TICK, 6))
+            at = now_or_after(now, record.evidence[-1].start)
             closed = Resolution(
                 id=closing_id(act),
                 start=at,

@@ -16,14 +16,6 @@ from otel_effects_processor.storage.counters import BUCKET, BUCKETS, MILLISECOND
 
 # Tells these series from the SDK span processor's, so that a dashboard need not count both.
 _SOURCE = {"source": "processor"}
-_COUNTERS = (
-    metrics.TOOL_CALLS,
-    metrics.REFUSALS,
-    metrics.PROBES,
-    metrics.VERDICTS,
-    metrics.DROPPED,
-    metrics.FINDINGS,
-)
 
 _Totals = defaultdict[str, list[tuple[dict[str, str], int]]]
 
@@ -48,8 +40,8 @@ class StoreCollector(Collector):
         totals: _Totals = defaultdict(list)
         for name, labels, total in counters.read_all(session):
             totals[name].append((labels | _SOURCE, total))
-        for instrument in (*_COUNTERS, metrics.OPERATIONS):
-            counter = instrument in _COUNTERS
+        for instrument in (*metrics.SPAN_COUNTERS, metrics.OPERATIONS):
+            counter = instrument in metrics.SPAN_COUNTERS
             family = _family(instrument, "counter" if counter else "gauge")
             for labels, total in totals[instrument.name]:
                 family.add_sample(family.name + "_total" * counter, labels, total)

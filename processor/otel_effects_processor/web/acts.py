@@ -20,7 +20,7 @@ from otel_effects.ledger.acts import (
 )
 from otel_effects.ledger.ledger import Ledger
 from otel_effects.store.errors import StoreError
-from otel_effects.store.sql import PAGE
+from otel_effects.store.sql import pages
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.log import log_failure
 from otel_effects_processor.web.queries import OperationView
@@ -115,8 +115,8 @@ class Acts:
         # The acts are committed even if this copy fails, and a worker then makes it. An error here
         # would only make the operator enter them twice.
         with suppress(StoreError):
-            for start in range(0, len(operation_ids), PAGE):
-                ledger_sync.copy_changes(self._deps, operation_ids[start : start + PAGE])
+            for page in pages(operation_ids):
+                ledger_sync.copy_changes(self._deps, list(page))
 
 
 def code_of(objection: NotResolved) -> str:
