@@ -181,3 +181,21 @@ def test_a_marker_is_in_no_span_or_log(any_rig):
     assert sum(span.name == "execute_tool create_issue" for span in sink.spans) == 5
     assert "MARKER" not in json.dumps(sink.requests) + any_rig.log
     assert not any(b"Bearer" in path.read_bytes() for path in any_rig.folder.glob("ledger.db*"))
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_to_a_proxy_that_is_already_ending_loses_no_span(rig, name):
+    with Sink() as sink:
+        sink.status = 503  # The exporter tries again, so the last export lasts until the signal.
+        host = rig.start(
+            OTEL_EXPORTER_OTLP_ENDPOINT=sink.url,
+            OTEL_EXPORTER_OTLP_PROTOCOL="http",
+            OTEL_BSP_SCHEDULE_DELAY="600000",
+        ).connect()
+        host.call()
+        host.close()
+        eventually(lambda: sink.refused)
+        rig.process.send_signal(getattr(signal, name))
+        sink.status = 200
+        rig.process.wait()
+    assert "execute_tool create_issue" in [span.name for span in sink.spans]
