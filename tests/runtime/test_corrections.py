@@ -346,3 +346,55 @@ def test_a_successors_false_ref_does_not_hand_its_real_effect_to_the_first(world
     held.append("ch_1")
     world.wait(3600)
     assert [verdict for verdict, _ in summary(world)] == ["indeterminate"] * 2
+
+
+def corrected_beside_a_stray_effect(world, own_effect, **options):
+    """The probe first finds an effect that may be either request's, and 5 s later `own_effect`."""
+    shown_at = []
+
+    def find(_):
+        if not shown_at:
+            return []
+        return ["stray", *(own_effect if world.clock() >= shown_at[0] else [])]
+
+    probe = Probe(find, authority="authoritative")
+
+    @effect("one_shot", identity=["order"], settle=30, probe=probe, confirm=60, **options)
+    def charge(order, amount):
+        if amount == 1:
+            raise TimeoutError
+        shown_at.append(world.clock() + 5)
+        return "ch_1"
+
+    failing(charge, "A1", 1)
+    world.wait(31)
+    return charge
+
+
+def test_an_effect_that_may_be_the_first_requests_does_not_end_confirm(world):
+    charge, start = corrected_beside_a_stray_effect(world, [], ref=str), world.clock()
+    assert charge("A1", 100) == "ch_1"
+    assert world.clock() - start == pytest.approx(60, abs=1)
+
+
+@pytest.mark.parametrize("status", ["failed", "pending"])
+def test_such_an_effect_does_not_verify_a_correction_that_has_no_ref(world, status):
+    corrected_beside_a_stray_effect(world, [Match("ch_1", status=status)])("A1", 100)
+    world.wait(3600)
+    assert summary(world) == [("indeterminate", "unverified")] * 2
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict"), [("failed", "verified_not_applied"), ("pending", "indeterminate")]
+)
+def test_it_is_the_first_requests_if_the_corrections_own_ref_is_not_done(world, status, verdict):
+    corrected_beside_a_stray_effect(world, [Match("ch_1", status=status)], ref=str)("A1", 100)
+    assert summary(world)[1][0] == "indeterminate"
+    world.wait(3600)
+    assert summary(world) == [("verified_applied", "needs_human"), (verdict, "needs_human")]
+
+
+def test_confirm_does_not_wait_for_a_match_that_nothing_could_tie(world):
+    charge, start = corrected_beside_a_stray_effect(world, []), world.clock()
+    assert charge("A1", 100) == "ch_1"
+    assert world.clock() - start < 1

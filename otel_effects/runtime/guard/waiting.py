@@ -51,7 +51,9 @@ def waits_until(code: Refusal, contract: Contract, so_far: Assessment, progress:
 
 def end_of_confirm(contract: Contract, so_far: Assessment) -> float:
     """Until when a success that no probe has confirmed is held back from every caller."""
-    if not contract.confirm or so_far.ruling or so_far.state is not State.WAITING:
+    if not contract.confirm or so_far.ruling:
+        return 0.0
+    if not (so_far.state is State.WAITING or _own_effect_may_still_show(so_far)):
         return 0.0
     ends = [attempt.end for attempt in so_far.history.live if attempt.transport is Transport.OK]
     return max(ends) + contract.confirm if ends and not so_far.history.sightings else 0.0
@@ -65,6 +67,13 @@ def sleep_until(
     wake_at = min(until, now + min(max(waited / 4, _SHORTEST_SLEEP), _LONGEST_SLEEP))
     due_at = earliest(so_far.awaited_probe_at, so_far.outcome_check_at)
     return Wait(record.subject.id, (due_at if due_at and now < due_at < wake_at else wake_at) - now)
+
+
+def _own_effect_may_still_show(so_far: Assessment) -> bool:
+    """Whether the probe has found only what may be a linked operation's effect, and a later probe
+    can still find the ref that the call returned."""
+    history = so_far.history
+    return so_far.state is State.UNVERIFIED and history.found_unattributed and bool(history.refs)
 
 
 def _end_of_wait(contract: Contract, progress: Progress) -> float:

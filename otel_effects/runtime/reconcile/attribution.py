@@ -12,6 +12,8 @@ from otel_effects.ledger.ledger import LedgerTransaction
 from otel_effects.ledger.links import carried_refs, relatives
 from otel_effects.store.record import Record
 
+_NO_EFFECT = RefStatus.FAILED, RefStatus.PENDING
+
 
 class Attribution(NamedTuple):
     matches: list[Match]
@@ -87,6 +89,12 @@ def attribute(
     expected = sum(bool(c.history.uncleared) for c in (claimants if own else (*claimants, ours)))
     # More effects than calls that should have made one are a duplicate, whoever made them.
     surplus = len(untied) > expected and len(own) + len(untied) > 1
-    if not claimants or surplus:
+    if not claimants:
         return Attribution(own + untied, late=tuple(late))
+    if surplus:
+        # A failed or pending match makes no duplicate. If it leaves one untied effect, that effect
+        # would verify this operation, though it may be a claimant's.
+        effects = [match for match in own + untied if match.status not in _NO_EFFECT]
+        certain = len(effects) != 1 or effects[0] in own
+        return Attribution(own + untied, certain=certain, late=tuple(late))
     return Attribution(own or untied, certain=bool(own or not untied), late=tuple(late))
