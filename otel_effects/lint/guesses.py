@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from otel_effects.contracts.paths import dig
+from otel_effects.contracts.json_schema import resolved
 from otel_effects.core.canonical import is_credential
 from otel_effects.lint.definitions import KEY_ARGUMENT, Definition
 
@@ -23,7 +23,6 @@ _FREE_TEXTS = "body", "description", "text", "message", "comment", "note", "note
 _IDS = "id", "uuid", "number", "key", "name"
 _QUERIES = "query", "q"
 _PLAIN_NAME = re.compile(r"(?!(op|env)$)[A-Za-z_][\w-]{0,99}", re.ASCII)
-_MAX_REFERENCES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,10 +233,10 @@ def _nouns(words: list[str], verbs: set[str]) -> list[str]:
 
 def _fields(schema: object, whole: Mapping[str, Any], prefix: str = "") -> _Fields:
     """An object's properties, without those that a template cannot or must not name."""
-    resolved = _resolved(schema, whole)
-    properties, required = resolved.get("properties"), {*_required(resolved)}
+    members = resolved(schema, whole)
+    properties, required = members.get("properties"), {*_required(members)}
     return {
-        name: _Field(prefix + name, _resolved(spec, whole), name in required)
+        name: _Field(prefix + name, resolved(spec, whole), name in required)
         for name, spec in (properties.items() if isinstance(properties, dict) else ())
         if _PLAIN_NAME.fullmatch(name) and not (is_credential(name) or KEY_ARGUMENT.search(name))
     }
@@ -258,19 +257,3 @@ def _kind(schema: Mapping[str, Any]) -> object:
     if isinstance(kind, list):
         kind = next((each for each in kind if each != "null"), None)
     return "integer" if kind == "number" else kind
-
-
-def _resolved(schema: object, whole: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Follows a reference within the tool's schema, and looks through "this or null"."""
-    for _ in range(_MAX_REFERENCES):
-        if not isinstance(schema, dict):
-            break
-        options = schema.get("anyOf")
-        kinds = [k for k in options if k != {"type": "null"}] if isinstance(options, list) else []
-        if (reference := str(schema.get("$ref"))).startswith("#/"):
-            schema = dig(whole, reference[2:].replace("/", ".")[:200])
-        elif len(kinds) == 1:
-            schema = kinds[0]
-        else:
-            return schema
-    return {}

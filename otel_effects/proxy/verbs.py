@@ -8,13 +8,12 @@ from typing import Any
 from otel_effects.config.proxy import Narrowing
 from otel_effects.contracts.contract import Contract
 from otel_effects.contracts.errors import ContractError
-from otel_effects.contracts.paths import dig
+from otel_effects.contracts.json_schema import resolved
 from otel_effects.contracts.validation import suggestion
 from otel_effects.core.evidence import ToolClass
 from otel_effects.proxy.schemas import required_by
 
 META = "otel-effects/verb"
-_MAX_REFERENCES = 16
 
 
 def definition(
@@ -75,7 +74,7 @@ def _put(holder: Any, steps: list[str], value: object) -> object:
 def _schema_at(whole: Mapping[str, Any], path: str) -> Any:
     schema: Any = whole
     for step in path.split("."):
-        schema = _resolved(schema, whole)
+        schema = resolved(schema, whole)
         if step.isdecimal() and "items" in schema:
             schema = schema["items"]
         elif step in (properties := schema.get("properties") or {}):
@@ -85,18 +84,3 @@ def _schema_at(whole: Mapping[str, Any], path: str) -> Any:
         else:
             return {}  # The server does not say what this object holds.
     return schema
-
-
-def _resolved(schema: object, whole: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Follows a reference within the tool's schema, and looks through "this or null"."""
-    for _ in range(_MAX_REFERENCES):
-        if not isinstance(schema, Mapping):
-            break
-        kinds = [kind for kind in schema.get("anyOf") or () if kind != {"type": "null"}]
-        if str(reference := schema.get("$ref")).startswith("#/"):
-            schema = dig(whole, str(reference)[2:].replace("/", "."))
-        elif len(kinds) == 1:
-            schema = kinds[0]
-        else:
-            return schema
-    return {}
