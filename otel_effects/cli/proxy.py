@@ -4,7 +4,7 @@ import asyncio
 import re
 import signal
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -98,7 +98,10 @@ async def _serve(
     from otel_effects.proxy.lines import Lines
     from otel_effects.proxy.probing import Probing
 
-    stop = _event_set_by_signals()
+    stop = asyncio.Event()
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        with suppress(AttributeError, NotImplementedError):  # Windows has neither.
+            asyncio.get_running_loop().add_signal_handler(getattr(signal, name), stop.set)
     probing = Probing(engine, server, surface, has_many_hosts=not isinstance(host, Lines))
     shared = Proxy(server, surface, config.proxy, probing)
     try:
@@ -114,27 +117,9 @@ async def _serve(
     finally:
         await probing.close()
         await server.close()
-
-
-def _event_set_by_signals() -> asyncio.Event:
-    """Return an event that SIGINT, SIGTERM and SIGHUP set.
-
-    The handler outlasts the event loop, which those of `loop.add_signal_handler` do not. A host
-    may signal a proxy that is already ending, and that must not kill it before it has exported
-    its spans. Ctrl-C still cuts the export short, for a person whose Collector is down.
-    """
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def handle(number: int, _frame: object) -> None:
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(stop.set)
-        elif number == signal.SIGINT:
-            raise KeyboardInterrupt
-
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):  # Windows has no SIGHUP.
-            signal.signal(getattr(signal, name), handle)
-    return stop
+        # A host may signal a proxy that is already ending. The loop's handlers keep that from
+        # killing the process, so the last spans are exported while the loop still runs.
+        await asyncio.to_thread(engine.close)
 
 
 def _listener(address: str, origins: list[str]) -> "Listener":
