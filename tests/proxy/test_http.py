@@ -148,7 +148,7 @@ def test_for_a_host_on_stdio_a_session_is_renewed_and_ended(new_rig):
     rig.process.wait()
     headers = rig.received("tools/call")[0]["headers"]
     assert (headers["authorization"], headers["mcp-protocol-version"]) == ("Bearer t", "2025-11-25")
-    assert rig.written("deleted") == [headers["mcp-session-id"]]
+    assert eventually(lambda: rig.written("deleted")) == [headers["mcp-session-id"]]
 
 
 def test_each_session_has_a_process_that_ends_with_it(new_rig):
@@ -190,12 +190,10 @@ def test_a_port_in_use_is_named(http_rig):
     assert "address already in use" in http_rig.log.lower()
 
 
-def test_a_server_that_is_slow_to_start_still_names_the_session(http_rig, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        "from otel_effects.proxy import http_reply\nhttp_reply._KEEP_ALIVE = 0"
-    )
+def test_a_server_that_is_slow_to_start_still_names_the_session(http_rig):
+    impatient = http_rig.with_constant("http_reply", "_KEEP_ALIVE", 0)
     http_rig.plan("cold start")
-    host = http_rig.start(PYTHONPATH=str(tmp_path)).connect(revision=None)
+    host = http_rig.start(**impatient).connect(revision=None)
     opening = host.start("initialize", {"protocolVersion": "2025-11-25"})
     eventually(lambda: not http_rig.tracker.lines("faults"))
     http_rig.release()

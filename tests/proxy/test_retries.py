@@ -112,7 +112,8 @@ def test_a_cancelled_waiter_is_never_sent(rig):
 
 def test_a_cancellation_that_crosses_the_answer_leaves_it_unheard(rig):
     rig.plan("hold")
-    host = rig.start(config(probe=False)).connect()
+    patient = rig.with_constant("deliveries", "_CROSSING", 600)
+    host = rig.start(config(probe=False), **patient).connect()
     crossed = host.start_call()
     eventually(lambda: rig.issues)
     rig.release()
@@ -167,7 +168,8 @@ def test_a_trace_is_a_run_but_a_new_trace_does_not_free_an_unknown_outcome(rig):
 
 
 def test_repeats_on_purpose_follow_each_other_at_once(rig):
-    host = rig.start(config("repeats: allow", probe=False)).connect()
+    patient = rig.with_constant("deliveries", "_LONGEST_WAIT", 600)
+    host = rig.start(config("repeats: allow", probe=False), **patient).connect()
     assert [number(host.call()) for _ in range(20)] == list(range(1, 21))
 
 

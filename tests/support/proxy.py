@@ -90,6 +90,13 @@ class Rig(ExitStack):
     def environment(self, **more):
         return os.environ | {"OTEL_EFFECTS_STORE": self.store, "OTEL_EFFECTS_LEASE": "2s"} | more
 
+    def with_constant(self, module, name, value):
+        """The variables with which a proxy has another value for one of its time limits."""
+        (self.folder / "sitecustomize.py").write_text(
+            f"from otel_effects.proxy import {module}\n{module}.{name} = {value!r}"
+        )
+        return {"PYTHONPATH": str(self.folder)}
+
     def start(self, text=None, *flags, **env):
         with (self.folder / "log").open("a") as log:
             seen = len(self.log)
