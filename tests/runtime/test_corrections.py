@@ -318,8 +318,8 @@ def test_a_success_whose_outcome_is_not_met_is_not_said_to_be_done(world, provid
 
 
 def test_an_earlier_failed_effect_does_not_explain_a_later_false_success(world, provider):
-    failed = Probe(lambda _: [Match("ch_0", status="failed")], authority="authoritative")
-    charge = provider.tool("keyed", probe=failed)
+    declined = Probe(lambda _: [Match("ch_0", status="failed")], authority="authoritative")
+    charge = provider.tool("keyed", probe=declined)
     provider.fail("drop")
     failing(charge, "A1", 1)
     assert charge("A1", 1)["id"] == "ch_1"
@@ -348,53 +348,102 @@ def test_a_successors_false_ref_does_not_hand_its_real_effect_to_the_first(world
     assert [verdict for verdict, _ in summary(world)] == ["indeterminate"] * 2
 
 
-def corrected_beside_a_stray_effect(world, own_effect, **options):
-    """The probe first finds an effect that may be either request's, and 5 s later `own_effect`."""
-    shown_at = []
+def failed(ref):
+    return Match(ref, status="failed")
+
+
+def pending(ref):
+    return Match(ref, status="pending")
+
+
+def corrected(world, at_first, later, *, mistakes=1, after=31, **options):
+    """A tool whose mistyped calls are verified absent, and whose next call returns `ch_1`.
+
+    Its probe on a business key then finds `at_first`, and from 5 s on `later`.
+    """
+    sent_at = []
 
     def find(_):
-        if not shown_at:
+        if not sent_at:
             return []
-        return ["stray", *(own_effect if world.clock() >= shown_at[0] else [])]
+        return later if world.clock() >= sent_at[0] + 5 else at_first
 
-    probe = Probe(find, authority="authoritative")
+    options |= {"probe": Probe(find, authority="authoritative"), "confirm": 60, "max_attempts": 5}
 
-    @effect("one_shot", identity=["order"], settle=30, probe=probe, confirm=60, **options)
+    @effect("one_shot", identity=["order"], settle=30, **options)
     def charge(order, amount):
-        if amount == 1:
+        if amount != 100:
             raise TimeoutError
-        shown_at.append(world.clock() + 5)
+        sent_at.append(world.clock())
         return "ch_1"
 
-    failing(charge, "A1", 1)
-    world.wait(31)
+    for amount in range(mistakes):
+        failing(charge, "A1", amount)
+        world.wait(after)
     return charge
 
 
-def test_an_effect_that_may_be_the_first_requests_does_not_end_confirm(world):
-    charge, start = corrected_beside_a_stray_effect(world, [], ref=str), world.clock()
+@pytest.mark.parametrize(("tie", "seconds"), [({"ref": str}, 60), ({}, 0)])
+def test_confirm_outlasts_a_stray_effect_if_a_ref_can_tell_it_from_the_calls(world, tie, seconds):
+    charge, start = corrected(world, ["stray"], ["stray"], **tie), world.clock()
     assert charge("A1", 100) == "ch_1"
-    assert world.clock() - start == pytest.approx(60, abs=1)
+    assert world.clock() - start == pytest.approx(seconds, abs=1)
 
 
-@pytest.mark.parametrize("status", ["failed", "pending"])
-def test_such_an_effect_does_not_verify_a_correction_that_has_no_ref(world, status):
-    corrected_beside_a_stray_effect(world, [Match("ch_1", status=status)])("A1", 100)
+@pytest.mark.parametrize(
+    ("at_first", "own"),
+    [
+        (["stray"], failed("ch_1")),
+        (["stray"], pending("ch_1")),
+        ([], Match("ch_1", status="FAILED")),
+        ([pending("stray"), failed("ch_1")], failed("ch_1")),
+    ],
+)
+def test_a_stray_effect_does_not_verify_a_correction_that_has_no_ref(world, at_first, own):
+    corrected(world, at_first, ["stray", own])("A1", 100)
     world.wait(3600)
     assert summary(world) == [("indeterminate", "unverified")] * 2
 
 
-@pytest.mark.parametrize(
-    ("status", "verdict"), [("failed", "verified_not_applied"), ("pending", "indeterminate")]
-)
-def test_it_is_the_first_requests_if_the_corrections_own_ref_is_not_done(world, status, verdict):
-    corrected_beside_a_stray_effect(world, [Match("ch_1", status=status)], ref=str)("A1", 100)
-    assert summary(world)[1][0] == "indeterminate"
+@pytest.mark.parametrize("after", [31, 3600])  # Before and after the first request's last look.
+@pytest.mark.parametrize("at_first", [["stray"], [pending("stray"), pending("ch_1")]])
+def test_a_stray_effect_beside_a_failed_correction_is_the_first_requests(world, at_first, after):
+    charge = corrected(world, at_first, ["stray", failed("ch_1")], after=after, ref=str)
+    assert refused(charge, "A1", 100).error == "tool_failed"
+    assert refused(charge, "A1", 100).error == "needs_approval"
     world.wait(3600)
-    assert summary(world) == [("verified_applied", "needs_human"), (verdict, "needs_human")]
+    assert summary(world) == [
+        ("verified_applied", "needs_human"),
+        ("verified_not_applied", "needs_human"),
+    ]
 
 
-def test_confirm_does_not_wait_for_a_match_that_nothing_could_tie(world):
-    charge, start = corrected_beside_a_stray_effect(world, []), world.clock()
-    assert charge("A1", 100) == "ch_1"
-    assert world.clock() - start < 1
+def test_a_stray_effect_beside_a_pending_correction_calls_a_person(world):
+    corrected(world, [], ["stray", pending("ch_1")], after=3600, ref=str)("A1", 100)
+    assert summary(world) == [("verified_applied", "needs_human"), ("indeterminate", "needs_human")]
+
+
+def test_a_stray_effect_of_one_of_two_earlier_requests_allows_no_retry(world):
+    charge = corrected(world, [], ["stray", failed("ch_1")], mistakes=2, after=3600, ref=str)
+    charge("A1", 100)
+    world.wait(3600)
+    assert summary(world)[2] == ("indeterminate", "unverified")
+    assert refused(charge, "A1", 100).verified is False
+
+
+def test_a_failed_match_does_not_make_two_repeats_a_duplicate(world):
+    made, start = [], world.clock()
+
+    def find(_):
+        return [failed("declined"), *made] if world.clock() > start + 4 else []
+
+    probe = Probe(find, authority="authoritative", lag=5)
+
+    @effect("one_shot", identity=["order"], settle=30, repeats="allow", probe=probe)
+    def charge(order):
+        made.append(f"ch_{len(made)}")
+
+    charge("A1")
+    charge("A1")
+    world.wait(3600)
+    assert summary(world) == [("indeterminate", "unverified")] * 2

@@ -5,14 +5,12 @@ A probe that matches on a business key also sees the effects of the operations l
 
 from typing import NamedTuple
 
-from otel_effects.contracts.probe import Match
+from otel_effects.contracts.probe import Match, status_of
 from otel_effects.core.evidence import RefStatus, Relation
 from otel_effects.core.history import History
 from otel_effects.ledger.ledger import LedgerTransaction
 from otel_effects.ledger.links import carried_refs, relatives
 from otel_effects.store.record import Record
-
-_NO_EFFECT = RefStatus.FAILED, RefStatus.PENDING
 
 
 class Attribution(NamedTuple):
@@ -87,14 +85,19 @@ def attribute(
     ]
     # The calls that should have made an effect, and whose effect is not accounted for.
     expected = sum(bool(c.history.uncleared) for c in (claimants if own else (*claimants, ours)))
+    unexpected = _effects(untied)[expected:]
     # More effects than calls that should have made one are a duplicate, whoever made them.
-    surplus = len(untied) > expected and len(own) + len(untied) > 1
-    if not claimants:
+    if not claimants or (unexpected and len(_effects(own + untied)) > 1):
         return Attribution(own + untied, late=tuple(late))
-    if surplus:
-        # A failed or pending match makes no duplicate. If it leaves one untied effect, that effect
-        # would verify this operation, though it may be a claimant's.
-        effects = [match for match in own + untied if match.status not in _NO_EFFECT]
-        certain = len(effects) != 1 or effects[0] in own
-        return Attribution(own + untied, certain=certain, late=tuple(late))
+    if own and unexpected:
+        # Our own match is failed or pending, and a retry must not go out beside the other's effect.
+        claimant, *rivals = claimants
+        if rivals or ours.may_own_more(found) or not claimant.history.link(Relation.SUPERSEDED_BY):
+            return Attribution(untied, certain=False)
+        late += [(claimant.id, match) for match in unexpected]
     return Attribution(own or untied, certain=bool(own or not untied), late=tuple(late))
+
+
+def _effects(matches: list[Match]) -> list[Match]:
+    """The matches that have taken effect, in whole or in part."""
+    return [m for m in matches if status_of(m.status) in (RefStatus.DONE, RefStatus.PARTIAL)]
