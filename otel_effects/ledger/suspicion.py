@@ -64,12 +64,15 @@ def assess_with_suspicion(record: Record, transaction: LedgerTransaction) -> Ass
     if (doubt := probe_of(transaction.sql, record).suspicion) is None:
         return None
     # A reading that an attempt has already relied on stays as it is, or that retry would be blind.
+    # A later retry that was rejected or not sent had no effect, so it is left out instead.
     last_sent = history.live[-1].start
+    without_effect = {attempt.id for attempt in history.attempts if attempt.start > last_sent}
     evidence = [
         replace(e, suspect=True, doubt=doubt)
         if isinstance(e, ProbeResult) and e.start > last_sent
         else e
         for e in record.evidence
+        if e.id not in without_effect
     ]
     return assess(evidence, transaction.now)
 

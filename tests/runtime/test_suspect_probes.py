@@ -7,7 +7,7 @@ from contextvars import Context
 
 import pytest
 
-from otel_effects import Match, Probe, report, run
+from otel_effects import Match, NotApplied, Probe, report, run
 from otel_effects.contracts import registry
 from otel_effects.core.advice import assess
 from otel_effects.runtime.engine import using
@@ -113,6 +113,24 @@ def test_an_absence_proved_before_the_suspicion_keeps_its_verdict_and_allows_no_
     world.wait(3600)
     first = world.assessments()[0]
     assert (first.verdict, first.state) == ("verified_not_applied", "needs_human")
+
+
+def test_a_rejected_retry_does_not_become_a_blind_one_when_its_probe_turns_suspect(world, provider):
+    lookup = Lookup(provider, blind=True)
+    charge = lookup.tool()
+    fail(provider, "drop", charge, "A1")
+    world.wait(31)
+    provider.fail("reject")
+    with pytest.raises(NotApplied):
+        charge("A1")
+    miss(world, charge, 3)
+    refusal = refused(charge, "A1")
+    assert (refusal.error, "probe is suspect" in refusal.message) == ("outcome_unknown", True)
+    lookup.blind = False
+    world.wait(1)
+    charge("found")
+    world.wait(1)
+    assert charge("A1")["id"] == "ch_5"
 
 
 def test_a_person_can_allow_the_retry_that_a_suspect_probe_cannot(world, provider):
