@@ -28,9 +28,9 @@ def running(command, **options):
 
 
 @contextmanager
-def _serving(command, port, **options):
+def _serving(command, port, is_ready=is_listening, **options):
     with running(command, **options) as server:
-        eventually(lambda: server.poll() is not None or is_listening(port))
+        eventually(lambda: server.poll() is not None or is_ready(port))
         assert server.poll() is None, f"{command[0]} did not start"
         yield f"127.0.0.1:{port}"
 
@@ -48,4 +48,12 @@ def temporal():
         pytest.skip("the Temporal CLI is not installed; .ci/run shows how to get it")
     command = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port]
     command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
-    return _serving(command, port, env=os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"})
+    env = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
+    def answers(port):
+        """An open port is no sign: the CLI opens and closes it once, to see whether it is free."""
+        question = [program, "operator", "namespace", "describe", "--namespace", "default"]
+        question += ["--address", f"127.0.0.1:{port}"]
+        return subprocess.run(question, env=env, capture_output=True).returncode == 0
+
+    return _serving(command, port, answers, env=env)
