@@ -46,8 +46,8 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks.bench $(ONLY)
 
 simulate: .venv/.ready-to-test
-	$(BIN)/python -m tests.simulation --jobs $$(getconf _NPROCESSORS_ONLN)
 	$(BIN)/python -m tests.simulation.on_call
+	$(BIN)/python -m tests.simulation --jobs $$(getconf _NPROCESSORS_ONLN)
 
 campaign: .venv-campaign/.ready
 	.venv-campaign/bin/python -m benchmarks.campaign
