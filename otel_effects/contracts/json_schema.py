@@ -26,3 +26,8 @@ def resolved(schema: object, whole: Mapping[str, Any]) -> Mapping[str, Any]:
         else:
             return schema
     return {}
+
+
+def required_by(schema: Mapping[str, Any]) -> list[str]:
+    """A server in Go may write an empty list as null."""
+    return names if isinstance(names := schema.get("required"), list) else []

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from otel_effects.contracts.json_schema import resolved
+from otel_effects.contracts.json_schema import required_by, resolved
 from otel_effects.core.canonical import is_credential
 from otel_effects.lint.definitions import KEY_ARGUMENT, Definition
 
@@ -247,8 +247,7 @@ def _entry_fields(schema: Mapping[str, Any], whole: Mapping[str, Any], prefix: s
 
 
 def _required(schema: Mapping[str, Any]) -> Iterator[str]:
-    names = schema.get("required")
-    return map(str, names if isinstance(names, list) else ())
+    return map(str, required_by(schema))
 
 
 def _kind(schema: Mapping[str, Any]) -> object:

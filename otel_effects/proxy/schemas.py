@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cache
 from typing import Any
 
+from otel_effects.contracts.json_schema import required_by
 from otel_effects.telemetry.diagnostics import contained
 
 _MAX_PROBLEM = 300
@@ -36,11 +37,6 @@ def problem_with_call(
     # Some hosts send null for an argument that the model has left out.
     given = {n: value for n, value in arguments.items() if value is not None or n in required}
     return problem_with(given, {**schema, "required": required})
-
-
-def required_by(schema: Mapping[str, Any]) -> list[str]:
-    """A server in Go may write an empty list as null."""
-    return names if isinstance(names := schema.get("required"), list) else []
 
 
 def lookalike(names: Collection[str], schema: Mapping[str, Any]) -> str | None:

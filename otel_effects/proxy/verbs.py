@@ -8,10 +8,9 @@ from typing import Any
 from otel_effects.config.proxy import Narrowing
 from otel_effects.contracts.contract import Contract
 from otel_effects.contracts.errors import ContractError
-from otel_effects.contracts.json_schema import resolved
+from otel_effects.contracts.json_schema import required_by, resolved
 from otel_effects.contracts.validation import suggestion
 from otel_effects.core.evidence import ToolClass
-from otel_effects.proxy.schemas import required_by
 
 META = "otel-effects/verb"
 
