@@ -24,6 +24,7 @@ from tests.support.processor import Processor
 
 SMALL, LARGE, SEED = 100_000, 1_000_000, 1000
 RUN = "the-nightly-job-of-100-operations"
+LARGE_CUSTOMER = "acme"  # It has one order in a hundred, so 10,000 in the large store.
 _numbers = itertools.count()
 
 
@@ -35,11 +36,11 @@ def _find(op):
 @effect(
     "one_shot",
     identity="all",
-    keep=["order", "currency"],
+    keep=["order", "customer", "currency"],
     deadline=0,
     probe=Probe(_find, authority="partial"),
 )
-def seeded(order, currency="EUR"): ...
+def seeded(order, customer, currency="EUR"): ...
 
 
 @effect("one_shot", identity="all")
@@ -54,7 +55,7 @@ def fill(path, operations):
     with closing(engine_at(path)) as engine, using(engine):
         for order in range(SEED):
             with run(RUN if order < 100 else secrets.token_hex(16)):
-                seeded(order)
+                seeded(order, LARGE_CUSTOMER if order % 100 == 1 else f"customer {order}")
         engine.reconciler.drain()
     deps = ingest.deps_at(path, grace=0)
     while deadlines.sweep(deps):
@@ -77,14 +78,15 @@ def fill(path, operations):
             "i * 10 FROM n, effect_operations ORDER BY 2",
             [copies],
         )
+        shared = terms.term("EUR"), terms.term(LARGE_CUSTOMER)
         changed = {
             "id": "new",
             "run_id": "run",
             "started_at": "started_at - shift",
             "place": "place + CASE WHEN place < 0 THEN shift ELSE -shift END",
             "operation_id": "new",
-            # Only the currency is a term of more than one copy.
-            "term": f"CASE term WHEN {terms.term('EUR')} THEN term ELSE random() END",
+            # Only the currency and the large customer are terms of more than one copy.
+            "term": f"CASE WHEN term IN {shared} THEN term ELSE random() END",
             "record": "replace(replace(record, old, new), run_id, run)",
         }
         db.execute("CREATE TEMP TABLE seed_terms AS SELECT * FROM effect_terms")
@@ -92,7 +94,7 @@ def fill(path, operations):
         for table, source in (
             ("effect_operations", "effect_operations ON id = old"),
             ("effect_observations", "effect_observations ON id = old"),
-            ("effect_terms", "seed_terms ON operation_id = old ORDER BY 1, 2"),
+            ("effect_terms", "seed_terms ON operation_id = old ORDER BY 4, 1"),
             ("effect_kind_members", "seed_members ON operation_id = old ORDER BY 1, 2"),
         ):
             columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
@@ -123,6 +125,7 @@ def searches(client):
         "A search for a kept number": ({"q": "777"}, 1),
         "A search for an id's start": ({"q": found["operation_id"][:12]}, 1),
         "A search that finds nothing": ({"q": "nothing"}, 0),
+        "A search that finds one in a hundred": ({"q": LARGE_CUSTOMER}, 50),
         "A search that finds everything": ({"q": "eur"}, 50),
         "A filter by state": ({"state": "needs_human"}, 50),
         "A filter by service, tool and verdict, newest first": (

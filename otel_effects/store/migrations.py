@@ -223,12 +223,16 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
             operation_id TEXT NOT NULL,
             PRIMARY KEY (kind, started_at, operation_id)
         )""",
-        # `term` is a digest of a kept value, a ref, a run id or a trace id.
+        # `term` is a digest of a kept value, a ref, a run id or a trace id. `kind` and `started_at`
+        # are the operation's, so that a search is counted, filtered and paged from one index.
         """CREATE TABLE effect_terms (
             term BIGINT NOT NULL,
+            kind BIGINT,
+            started_at DOUBLE PRECISION NOT NULL,
             operation_id TEXT NOT NULL,
-            PRIMARY KEY (term, operation_id)
+            PRIMARY KEY (operation_id, term)
         )""",
+        "CREATE INDEX effect_terms_search ON effect_terms (term, kind, started_at, operation_id)",
         # One row, until a processor has indexed the operations of format 1 in the order of ids.
         "CREATE TABLE effect_backfill (after_id TEXT NOT NULL)",
         "INSERT INTO effect_backfill SELECT '' FROM effect_observations LIMIT 1",

@@ -18,6 +18,7 @@ from tests.support import misbehaviour
 from tests.support.finding import ids, search
 from tests.support.in_process import InProcess
 from tests.support.processor import attempt, probe
+from tests.support.world import sql
 
 
 def spans_of(number, tool):
@@ -54,9 +55,15 @@ def all_pages(pipeline, **query):
 
 
 @pytest.mark.parametrize("most", [10_000, 12])
-def test_each_filter_pages_both_ways_in_each_order_and_counts_its_rows(pipeline, monkeypatch, most):
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_each_filter_pages_both_ways_in_each_order_and_counts_its_rows(
+    pipeline, monkeypatch, most, is_busy
+):
     monkeypatch.setattr(listing, "MAX_COUNT", most)
-    fill(pipeline, range(48))
+    fill(pipeline, [n for n in range(48) if n % 5 or not is_busy])
+    if is_busy:  # Some matches await their indexing, and some indexed ones have changed their kind.
+        pipeline.send(*(span for n in range(0, 48, 5) for span in spans_of(n, f"tool{n % 3}")))
+        pipeline.send(*(probe(f"op{n:05}", 30, 1, tool=f"tool{n % 3}") for n in (4, 8, 12)))
     facts = {operation["operation_id"]: operation for operation in pipeline.operations()}
     filters = [
         {},
@@ -88,6 +95,20 @@ def test_counts_are_right_past_the_metrics_limit_of_tools_and_follow_changes(pip
     assert +Counter(by_state) == {"done": 1}
     assert ids(search(pipeline, service="shop", limit=3)) == ids(search(pipeline, limit=3))
     assert pipeline.rows("effect_kinds") == pipeline.rows("effect_kind_members") == 450
+
+
+def test_a_damaged_operations_terms_follow_it_and_go_with_it(pipeline, store_url):
+    fill(pipeline, [1, 5], tools=1)
+    sql(store_url, "UPDATE effect_observations SET record = 'x' WHERE id = 'op00001'")
+    pipeline.send(attempt("op00001", 50, "no_response", number=2, tool="tool0"))
+    pipeline.wait(20)
+    states = Counter(operation["state"] for operation in pipeline.operations())
+    assert len(states) == 2
+    assert +Counter(search(pipeline, q="eur").counts.by_state) == states
+    pipeline.send(probe("op00001", 60, 1, tool="tool0"))
+    for seconds in 20, 400 * 86400:
+        pipeline.wait(seconds)
+    assert pipeline.rows("effect_observations") == pipeline.rows("effect_terms") == 0
 
 
 def test_a_name_that_is_spelled_exactly_matches_only_itself(pipeline):

@@ -13,7 +13,6 @@ from otel_effects.core.history import History
 from otel_effects.core.patterns.findings import Finding
 from otel_effects.ledger.settings import Settings
 from otel_effects.store.errors import StoreError, StoreMissing
-from otel_effects.store.observed import Observed
 from otel_effects.store.sql import PAGE, Session
 from otel_effects.store.sqlite import SqliteStore
 from otel_effects.store.sqlite_versions import require_sqlite_for
@@ -22,7 +21,6 @@ from otel_effects.telemetry.third_party.operations import Contracts
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.pipeline import verdicts
 from otel_effects_processor.storage import analyses, findings
-from otel_effects_processor.storage.indexing import IndexChanges
 
 _OWN_STORE = "name a store of its own, as in sqlite:///analysis.db"
 
@@ -93,13 +91,14 @@ class StoredAnalysis:
         with deps.unit_of_work() as work:
             self._check_no_ledger(work.session)
             with verdicts.updating(deps, work, operations) as update:
-                _forget_terms(work.index, update.operations.values())
                 for operation_id, found in operations.items():
                     observed, history = update.operations[operation_id], found.history
                     decisions = filter(_is_entered_here, observed.from_spans)
                     observed.subject, observed.updated_at = found.subject, update.now
                     observed.from_spans = merge([*history.evidence, *decisions])
                     observed.refusals = sum(not call.replayed for call in history.refusals)
+                    # A search must not find what only an earlier analysis said of the operation.
+                    work.index.remove_terms(observed)
                     work.index.add_runs(observed, found.runs, found.callers)
             for finding in self._findings:
                 stored = findings.StoredFinding(finding)
@@ -135,14 +134,6 @@ def _check_existing(url: str) -> None:
                 raise StoreError(f"{store.location} {cause}; {_OWN_STORE}")
     except StoreMissing:
         return
-
-
-def _forget_terms(index: IndexChanges, operations: Iterable[Observed]) -> None:
-    """A search must not find an operation by what only an earlier analysis said of it."""
-    for observed in operations:
-        index.remove_terms(observed)
-        observed.terms, observed.runs = [], []
-    index.write_operations()  # Now, because a later write would also delete the terms added again.
 
 
 def _is_entered_here(record: Evidence) -> bool:

@@ -65,7 +65,6 @@ class OperationUpdate:
                 rows.append(row)
             else:
                 deleted.append(operation_id)
-                self._work.index.remove_terms(observed)
             old = self._stored.get(operation_id)
             self._work.counters.move_operation(
                 old.series if old else None, row.series if row else None
@@ -142,7 +141,7 @@ class OperationUpdate:
 
 
 def _member(row: operations.Row | operations.Stored | None) -> Member | None:
-    return None if row is None or row.kind is None else Member(row.kind, row.started_at, row.id)
+    return None if row is None else Member(row.kind, row.started_at, row.id)
 
 
 def _blank(operation_id: str) -> Observed:

@@ -46,9 +46,10 @@ def index_next_page(work: UnitOfWork) -> None:
                 )
             work.index.add_terms(observed, further)
             text = encode(observed)
+        old = Member(key, started_at, operation_id)
         if key is None and urgency is not None:
             key = work.index.key_of(Kind._make([*names, verdict, reason, state, error]))
-            work.index.move(None, Member(key, started_at, operation_id))
+        work.index.move(old, old._replace(kind=key))
         # A damaged row's text may not be valid Unicode, so it is not written back.
         updates.append((key, text if reason else None, operation_id))
     sql = f"UPDATE {TABLE} SET kind = ?, record = COALESCE(?, record) WHERE id = ?"

@@ -15,10 +15,13 @@ MAX_TERMS = 2000  # Of one operation. Each refusal of a retry storm may bring a 
 MAX_RUNS = 200
 
 _KINDS = "INSERT INTO effect_kinds (id, service, tool, class, verdict, reason, state, error, total)"
+_SKIP = "ON CONFLICT DO NOTHING"
 
 
 class Member(NamedTuple):
-    kind: int
+    """An operation's place in the index."""
+
+    kind: int | None  # None if the operation is not listed.
     started_at: float
     operation_id: str
 
@@ -32,8 +35,10 @@ class IndexChanges:
         self._totals: Counter[int] = Counter()
         self._joined: list[Member] = []
         self._left: list[Member] = []
+        self._moved: list[Member] = []
+        self._places: dict[str, Member] = {}
         self._new_terms: list[tuple[int, str]] = []
-        self._old_terms: list[tuple[int, str]] = []
+        self._without_terms: list[str] = []
 
     def key_of(self, kind: Kind) -> int:
         """Call this for each kind that an operation moves to."""
@@ -41,12 +46,22 @@ class IndexChanges:
         return key
 
     def move(self, old: Member | None, new: Member | None) -> None:
-        if old and old != new:
+        """Call this for each operation that is saved or deleted, even if its place is the same.
+        `old` is None for one that had no row, and `new` for one that has none now."""
+        if new:
+            self._places[new.operation_id] = new
+        if old == new:
+            return
+        if old and old.kind is not None:
             self._left.append(old)
             self._totals[old.kind] -= 1
-        if new and old != new:
+        if new and new.kind is not None:
             self._joined.append(new)
             self._totals[new.kind] += 1
+        if old and new:
+            self._moved.append(new)
+        elif old:
+            self._without_terms.append(old.operation_id)
 
     def add_terms(self, observed: Observed, further: Iterable[str] = ()) -> None:
         """A term stays until its operation is deleted, even if its evidence is trimmed."""
@@ -72,20 +87,33 @@ class IndexChanges:
                 self._new_terms.append((term, observed.subject.id))
 
     def remove_terms(self, observed: Observed) -> None:
-        self._old_terms += [(term, observed.subject.id) for term in observed.terms]
+        """Terms that are added after this call are kept."""
+        self._without_terms.append(observed.subject.id)
+        observed.terms, observed.runs = [], []
 
     def write_operations(self) -> None:
-        session, skip = self._session, "ON CONFLICT DO NOTHING"
-        session.executemany(
+        self._write_members()
+        self._write_terms()
+
+    def _write_members(self) -> None:
+        self._session.executemany(
             "DELETE FROM effect_kind_members "
             "WHERE kind = ? AND started_at = ? AND operation_id = ?",
             self._left,
         )
-        batching.insert(session, "INSERT INTO effect_kind_members", self._joined, skip)
-        batching.insert(session, "INSERT INTO effect_terms", self._new_terms, skip)
-        sql = "DELETE FROM effect_terms WHERE term = ? AND operation_id = ?"
-        session.executemany(sql, self._old_terms)
-        self._joined, self._left, self._new_terms, self._old_terms = [], [], [], []
+        batching.insert(self._session, "INSERT INTO effect_kind_members", self._joined, _SKIP)
+        self._joined, self._left = [], []
+
+    def _write_terms(self) -> None:
+        session, places = self._session, self._places
+        delete = "DELETE FROM effect_terms WHERE operation_id IN ({})"
+        batching.for_each(session, delete, self._without_terms)
+        session.executemany(
+            "UPDATE effect_terms SET kind = ?, started_at = ? WHERE operation_id = ?", self._moved
+        )
+        rows = [(term, *places[name]) for term, name in self._new_terms if name in places]
+        batching.insert(session, "INSERT INTO effect_terms", rows, _SKIP)
+        self._moved, self._places, self._new_terms, self._without_terms = [], {}, [], []
 
     def write_totals(self) -> None:
         """Call this last, because all replicas wait for these rows. Sorting prevents deadlock."""

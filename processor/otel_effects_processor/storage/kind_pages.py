@@ -1,8 +1,9 @@
-"""One page of the operations of several kinds, merged from the index of each kind's members."""
+"""One page of the operations of several kinds, merged from the index of each kind's members.
+For a search, a kind's members are its rows in `effect_terms` that have the search's term."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from otel_effects.store.filters import Kind
 from otel_effects.store.sql import Session, pages
@@ -18,16 +19,15 @@ class Walk(NamedTuple):
     after: Position | None = None
     backwards: bool = False  # From `after` towards the start of the listing.
 
-
-class Sql(NamedTuple):
-    text: str
-    parameters: Sequence[Any] = ()
+    @property
+    def descends(self) -> bool:
+        """Whether the walk meets greater positions first."""
+        return self.urgent_first == self.backwards
 
 
 def page(
-    session: Session, kinds: Mapping[int, Kind], walk: Walk, limit: int, only: Sql | None = None
+    session: Session, kinds: Mapping[int, Kind], walk: Walk, limit: int, term: int | None
 ) -> list[Position]:
-    """`only` is a condition on the rows of `effect_kind_members`."""
     by_urgency = defaultdict(list)
     for key, kind in kinds.items():
         by_urgency[urgency_of(kind.state, kind.verdict) if walk.urgent_first else 0].append(key)
@@ -37,7 +37,7 @@ def page(
         is_behind = urgency > reached if walk.backwards else urgency < reached
         if len(found) < limit and not is_behind:
             within = walk if urgency == reached else walk._replace(after=None)
-            merge = _Merge(session, urgency, within, only)
+            merge = _Merge(session, urgency, within, term)
             found += merge.first(by_urgency[urgency], limit - len(found))
     return found
 
@@ -45,10 +45,10 @@ def page(
 class _Merge:
     """The members of kinds that have one urgency."""
 
-    def __init__(self, session: Session, urgency: int, walk: Walk, only: Sql | None) -> None:
+    def __init__(self, session: Session, urgency: int, walk: Walk, term: int | None) -> None:
         self._session, self._urgency = session, urgency
         self._sign = -1 if urgency > LEAST_URGENT_OPEN else 1  # Turns a start into a place.
-        self._descending = walk.urgent_first == walk.backwards
+        self._descending = walk.descends
         times_descend = self._descending == (self._sign == 1)
         self._time_order = f"started_at {'DESC' if times_descend else 'ASC'}"
         self._order = f"{self._time_order}, operation_id {'DESC' if self._descending else 'ASC'}"
@@ -60,9 +60,11 @@ class _Merge:
             )
             start = self._sign * walk.after[1]
             self._parameters = [start, start, walk.after[2]]
-        if only:
-            self._conditions += f" AND {only.text}"
-            self._parameters += only.parameters
+        self._table = "effect_kind_members"
+        if term is not None:
+            self._table = "effect_terms"
+            self._conditions += " AND term = ?"
+            self._parameters.append(term)
 
     def first(self, keys: list[int], limit: int) -> list[Position]:
         """Only the kinds whose first member can be on the page are read further."""
@@ -73,7 +75,7 @@ class _Merge:
             ):
                 break
             rows = self._session.rows(
-                "SELECT started_at, operation_id FROM effect_kind_members "
+                f"SELECT started_at, operation_id FROM {self._table} "
                 f"WHERE kind = ? {self._conditions} ORDER BY {self._order} LIMIT {limit}",
                 key, *self._parameters,
             )  # fmt: skip
@@ -84,7 +86,7 @@ class _Merge:
     def _heads(self, keys: list[int]) -> Iterator[tuple[float, int]]:
         for some in pages(keys):
             rows = self._session.rows(
-                "SELECT (SELECT started_at FROM effect_kind_members WHERE kind = column1 "
+                f"SELECT (SELECT started_at FROM {self._table} WHERE kind = column1 "
                 f"{self._conditions} ORDER BY {self._time_order} LIMIT 1), column1 "
                 f"FROM (VALUES {', '.join(['(?)'] * len(some))}) AS listed",
                 *self._parameters, *some,

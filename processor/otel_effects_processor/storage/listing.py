@@ -1,13 +1,13 @@
 """Lists and counts the operations that a filter allows, at a cost that the store's size does not
 set. A filter by names becomes a set of kinds, whose totals are stored and whose members are in
-order. A search or a run starts from its own few rows, except that a search for a very common value
-is tested on the members of the filter's kinds."""
+order. A search reads its term's part of those kinds. The operations' own rows are read only for
+what that index cannot answer: a run, a match that awaits indexing, and a store being upgraded."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_effects.core.advice import State
 from otel_effects.store import index, terms
@@ -16,16 +16,22 @@ from otel_effects.store.filters import Filter, Kind, spellings
 from otel_effects.store.observed import Observed
 from otel_effects.store.sql import Session, decode, marks
 from otel_effects_processor.storage import kind_pages
-from otel_effects_processor.storage.kind_pages import Position, Sql, Walk
+from otel_effects_processor.storage.kind_pages import Position, Walk
 from otel_effects_processor.storage.operations import TABLE
 from otel_effects_processor.storage.urgency import URGENCIES
 
 MAX_COUNT = 10_000
 MAX_UNINDEXED = 10_000  # How many operations a search reads, of those that await their indexing.
 
-_HAS_TERM = "EXISTS (SELECT 1 FROM effect_terms WHERE term = ? AND operation_id = {})"
-_MEMBER = "effect_kind_members.operation_id"
+_HAS_TERM = "EXISTS (SELECT 1 FROM effect_terms WHERE term = ? AND operation_id = id)"
 _COLUMNS = {"service": "service", "tool": "tool", "tool_class": "class", "verdict": "verdict"}
+
+_Counts = list[tuple[str, int | None, int]]  # A state, a kind's key, and how many operations.
+
+
+class Sql(NamedTuple):
+    text: str
+    parameters: Sequence[Any] = ()
 
 
 class Tally(NamedTuple):
@@ -49,22 +55,31 @@ class Matches:
         self._kinds_suffice = kinds_apply and not wanted.search
         # Some matches may be missing, because they are not indexed yet.
         self.incomplete = backfilling and self._needs_kinds
-        self._term = terms.term(wanted.search or "")
+        self._term = terms.term(wanted.search) if wanted.search else None
         self._unindexed_hits = self._search_outside_the_index() if wanted.search else []
-        self._is_common = bool(wanted.search) and self._count_term() > MAX_COUNT
-        is_filtered = bool(wanted.names) or only_kind is not None
-        self._reads_members = kinds_apply and is_filtered and (self._is_common or not wanted.search)
+        is_narrowed = bool(wanted.names or wanted.search) or only_kind is not None
+        self._reads_index = kinds_apply and is_narrowed
+        self._reads_rows = not self._reads_index or bool(self._unindexed_hits)
         self.tally = self._tally()
 
     def page(self, walk: Walk, limit: int) -> list[Position]:
-        if self._reads_members and self.tally.exact:
-            kinds = {key: self.known[key][0] for key in self.tally.by_kind}
-            return kind_pages.page(self._session, kinds, walk, limit, self._has_term(_MEMBER))
+        found = self._page_of_rows(walk, limit) if self._reads_rows else []
+        if not self._reads_index:
+            return found
+        kinds = {
+            key: kind
+            for key, (kind, _) in self._kinds(self._wanted).items()
+            if key in self.tally.by_kind or not self.tally.exact
+        }
+        found += kind_pages.page(self._session, kinds, walk, limit, self._term)
+        return sorted(set(found), reverse=walk.descends)[:limit]
+
+    def _page_of_rows(self, walk: Walk, limit: int) -> list[Position]:
         # Few matches are fetched and sorted. Among many, a walk in order soon fills a page.
         few = self.tally.exact or self._wanted.run_id is not None
         source = self._source(self._wanted, in_order=self._kinds_suffice or not few)
         columns = ["urgency", "place", "id"] if walk.urgent_first else ["started_at", "id"]
-        ascending = walk.urgent_first != walk.backwards
+        ascending = not walk.descends
         key, text, parameters = ", ".join(columns), source.text, list(source.parameters)
         if walk.after:
             text += f" AND ({key}) {'>' if ascending else '<'} ({marks(columns)})"
@@ -86,10 +101,10 @@ class Matches:
 
     def _tally(self) -> Tally:
         state, any_state = self._wanted.state, replace(self._wanted, state=None)
-        rows: list[tuple[str, int | None, int]] | None = None
+        rows: _Counts | None
         if self._kinds_suffice:
             rows = [(kind.state, key, n) for key, (kind, n) in self._kinds(any_state).items()]
-        elif not (self._is_common and state):
+        else:
             rows = self._count(any_state)
         by_state = None
         if rows is not None:
@@ -106,35 +121,38 @@ class Matches:
         keyed = {key: count for key, count in by_kind.items() if key is not None and count}
         return Tally(by_kind.total(), True, by_state, keyed)
 
-    def _count(self, wanted: Filter) -> list[tuple[str, int | None, int]] | None:
+    def _count(self, wanted: Filter) -> _Counts | None:
         """The matches of each state and kind, or None if they are more than `MAX_COUNT`."""
-        if self._reads_members and (has_term := self._has_term(_MEMBER)):
-            rows = self._count_members(wanted, has_term)
-        else:
+        rows = self._count_in_index(wanted) if self._reads_index else []
+        if rows is None:
+            return None
+        if self._reads_rows:
             source = self._source(wanted, in_order=False)
-            rows = self._session.rows(
+            rows += self._session.rows(
                 f"SELECT state, kind, COUNT(*) FROM (SELECT state, kind {source.text} "
                 f"LIMIT {MAX_COUNT + 1}) AS matches GROUP BY state, kind",
                 *source.parameters,
             )
         return rows if sum(row[2] for row in rows) <= MAX_COUNT else None
 
-    def _count_members(self, wanted: Filter, has_term: Sql) -> list[tuple[str, int | None, int]]:
-        """It reads only the two indexes, whose rows are far smaller than the operations'."""
-        rows = self._session.rows(
-            "SELECT kind, COUNT(*) FROM (SELECT kind FROM effect_kind_members "
-            f"WHERE kind IN ({_numbers(self._kinds(wanted))}) AND {has_term.text} "
-            f"LIMIT {MAX_COUNT + 1}) AS matches GROUP BY kind",
-            *has_term.parameters,
-        )
+    def _count_in_index(self, wanted: Filter) -> _Counts | None:
+        """Two passes over the index are quicker than one, in which a LIMIT would force a sort."""
+        session, kinds = self._session, _numbers(self._kinds(wanted))
+        matches = f"FROM effect_terms WHERE term = ? AND kind IN ({kinds})"
+        if session.rows(f"SELECT 1 {matches} LIMIT 1 OFFSET {MAX_COUNT}", self._term):
+            return None
+        rows = session.rows(f"SELECT kind, COUNT(*) {matches} GROUP BY kind", self._term)
         return [(self.known[key][0].state, key, count) for key, count in rows]
 
     def _source(self, wanted: Filter, *, in_order: bool) -> Sql:
-        """The FROM and WHERE clauses. Unless `in_order`, they start from the narrowest index."""
+        """The FROM and WHERE clauses for the operations' own rows. Unless `in_order`, they start
+        from the narrowest index. They leave out the matches that the kinds' index gives."""
         conditions, hits = self._conditions(wanted), None
-        has_term = self._has_term("id")
+        has_term = self._has_term()
         if wanted.run_id is not None:
             hits = Sql(*index.run_members(self._session, wanted.run_id))
+        elif self._reads_index:
+            hits, has_term = self._unindexed(), None
         elif wanted.search and not in_order:
             hits, has_term = self._with_term(), None
         conditions += filter(None, [has_term])
@@ -164,30 +182,24 @@ class Matches:
         return conditions
 
     def _with_term(self) -> Sql:
-        text, others = (
-            "SELECT operation_id AS hit FROM effect_terms WHERE term = ?",
-            self._unindexed_hits,
-        )
-        if not others:
-            return Sql(text, [self._term])
-        text += (
-            f" UNION ALL SELECT id FROM {TABLE} WHERE id IN ({marks(others)}) "
-            f"AND NOT {_HAS_TERM.format('id')}"
-        )
-        return Sql(text, [self._term, *others, self._term])
+        indexed = "SELECT operation_id AS hit FROM effect_terms WHERE term = ?"
+        if not self._unindexed_hits:
+            return Sql(indexed, [self._term])
+        others = self._unindexed()
+        return Sql(f"{indexed} UNION ALL {others.text}", [self._term, *others.parameters])
 
-    def _has_term(self, column: str) -> Sql | None:
-        """The search, as a condition on the operation whose id is in `column`."""
+    def _unindexed(self) -> Sql:
+        others = self._unindexed_hits
+        text = f"SELECT id AS hit FROM {TABLE} WHERE id IN ({marks(others)}) AND NOT {_HAS_TERM}"
+        return Sql(text, [*others, self._term])
+
+    def _has_term(self) -> Sql | None:
+        """The search, as a condition on an operation's row."""
         if not self._wanted.search:
             return None
-        indexed = _HAS_TERM.format(column)
         if not (others := self._unindexed_hits):
-            return Sql(indexed, [self._term])
-        return Sql(f"({indexed} OR {column} IN ({marks(others)}))", [self._term, *others])
-
-    def _count_term(self) -> int:
-        some = f"SELECT 1 FROM effect_terms WHERE term = ? LIMIT {MAX_COUNT + 1}"
-        return int(self._session.rows(f"SELECT COUNT(*) FROM ({some}) AS hits", self._term)[0][0])
+            return Sql(_HAS_TERM, [self._term])
+        return Sql(f"({_HAS_TERM} OR id IN ({marks(others)}))", [self._term, *others])
 
     def _search_outside_the_index(self) -> list[str]:
         """The operations whose id starts with the search, and the matches still to be indexed."""
