@@ -164,8 +164,8 @@ def _advise(
     if history.links and in_conflict(history):
         return Next.INVESTIGATE, State.NEEDS_HUMAN
     if verdict is Verdict.VERIFIED_APPLIED:
-        if overdue and history.statuses and not ruling and history.refs != history.done_refs:
-            # A second effect is still pending, and no probe is left to see it become a duplicate.
+        if overdue and not ruling and _second_effect_is_pending(history):
+            # No probe is left to see it become a duplicate.
             return Next.INVESTIGATE, State.NEEDS_HUMAN
         if _awaits_outcome(history):
             hopeless = overdue or _outcome_has_failed(history)
@@ -204,6 +204,13 @@ def in_conflict(history: History) -> bool:
             return True
     superseded = history.link(Relation.SUPERSEDED_BY) is not None
     return superseded and history.may_hold_an_effect and not history.resolutions
+
+
+def _second_effect_is_pending(history: History) -> bool:
+    """Beside a done effect, an unattributed match is a pending one: two done are a duplicate."""
+    if (answer := history.last_answer) and answer.unattributed:
+        return True
+    return bool(history.statuses) and history.refs != history.done_refs
 
 
 def _has_no_more_to_learn(history: History, reason: Reason) -> bool:

@@ -200,6 +200,8 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
     reported: bool = False  # Came by webhook, so it does not replace a scheduled probe.
     unfinished: tuple[tuple[str, RefStatus], ...] = ()  # The refs that are not done.
     after_unfinished: bool = False  # Only earlier evidence says that some ref is not done.
+    # How many further matches have not failed, and may be this operation's or a linked one's.
+    unattributed: int = 0
     suspect: bool = False  # The probe was suspect when it was asked.
     doubt: Doubt | None = None  # Raises a finding for the tool. No verdict depends on it.
 
@@ -207,6 +209,7 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
         _Record.__post_init__(self)
         _check_amount("matches", self.matches)
         _check_amount("lag", self.lag)
+        _check_amount("unattributed", self.unattributed)
 
     @property
     def is_sighting(self) -> bool:
@@ -214,8 +217,13 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
 
     @property
     def shows_absence(self) -> bool:
-        only_failed = all(status is RefStatus.FAILED for _, status in self.unfinished)
-        return self.matches == 0 and self.authority is Authority.AUTHORITATIVE and only_failed
+        is_proof = self.matches == 0 and self.authority is Authority.AUTHORITATIVE
+        return is_proof and not (self.unattributed or self.has_unfailed_match)
+
+    @property
+    def has_unfailed_match(self) -> bool:
+        """Whether it found an effect, or a request that may yet become one."""
+        return bool(self.matches) or any(s is not RefStatus.FAILED for _, s in self.unfinished)
 
 
 class Resolution(_Record, frozen=True, kw_only=True, tag="resolution"):

@@ -221,6 +221,7 @@ def _detail(record: Evidence) -> str:
             facts = [
                 found + (f" ({', '.join(record.refs)})" * bool(record.refs)),
                 *(f"{ref} is {status}" for ref, status in record.unfinished),
+                record.unattributed and f"{record.unattributed} more of an unknown operation",
                 record.authority,
                 record.suspect and "suspect",
                 record.lag and f"up to {record.lag:g} s stale",

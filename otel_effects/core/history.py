@@ -229,10 +229,19 @@ class History:
         return bool(self.sightings) or self.has(RefStatus.PENDING) or self.has(RefStatus.PARTIAL)
 
     @property
+    def last_answer(self) -> ProbeResult | None:
+        """Of the probe. A report speaks of one ref, so it does not replace that answer."""
+        answers = (r for r in reversed(self.readings) if r.matches is not None and not r.reported)
+        return next(answers, None)
+
+    @property
     def found_unattributed(self) -> bool:
-        """Whether the last answer of a probe held an effect that may be a linked operation's."""
-        answers = [r for r in self.readings if r.matches is not None] if self.links else []
-        return any(r.authority is Authority.HEURISTIC and r.matches for r in answers[-1:])
+        """Whether the last answer, or news since, holds what may be a linked operation's effect."""
+        if not self.readings:
+            return False
+        latest = self.readings[self.readings.index(answer) if (answer := self.last_answer) else 0 :]
+        guesses = (r for r in latest if self.links and r.authority is Authority.HEURISTIC)
+        return any(r.unattributed for r in latest) or any(r.has_unfailed_match for r in guesses)
 
     @property
     def spent(self) -> int:

@@ -68,7 +68,7 @@ def judge(history: History) -> Judgement:
     judgement = _first_row_that_holds(history)
     if history.gaps and judgement.verdict in _CLAIMS_OF_ABSENCE:
         return Judgement(Verdict.INDETERMINATE, Reason.MISSING_EVIDENCE)
-    if history.links and judgement.verdict in _CLAIMS_OF_ABSENCE and history.found_unattributed:
+    if judgement.verdict in _CLAIMS_OF_ABSENCE and history.found_unattributed:
         return Judgement(Verdict.INDETERMINATE, Reason.UNATTRIBUTED)
     return judgement
 

@@ -39,6 +39,7 @@ REFS = "effect.probe.refs"
 LAG = "effect.probe.lag"
 DONE = "effect.probe.done"  # Stands in for `MATCHES` if a ref is not done, or a suspect 0.
 SUSPECT = "effect.probe.suspect"
+UNATTRIBUTED = "effect.probe.unattributed"
 DOUBT = "effect.probe.doubt"
 UNFINISHED = "effect.probe."  # Followed by `pending`, `partial` or `failed`.
 

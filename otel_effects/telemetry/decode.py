@@ -130,6 +130,7 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
     partial: Texts = field(name=names.UNFINISHED + RefStatus.PARTIAL, default=())
     done: Count | None = field(name=names.DONE, default=None)
     matches: Count | None = field(name=names.MATCHES, default=None)
+    unattributed: Count = field(name=names.UNATTRIBUTED, default=0)
     suspect: bool = field(name=names.SUSPECT, default=False)
     authority: Authority = field(name=names.AUTHORITY)
     refs: Texts = field(name=names.REFS, default=())
@@ -156,6 +157,7 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
             request_hash=self.request_hash,
             unfinished=tuple(unfinished),
             after_unfinished=done is not None and not unfinished and not (suspect and not done),
+            unattributed=self.unattributed,
             suspect=suspect,
             doubt=self.doubt,
         )

@@ -70,6 +70,7 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
                 names.DONE if undone or doubted else names.MATCHES: evidence.matches,
                 names.REFS: evidence.refs or None,
                 names.LAG: evidence.lag or None,
+                names.UNATTRIBUTED: evidence.unattributed or None,
                 names.SUSPECT: evidence.suspect or None,
                 names.DOUBT: evidence.doubt and evidence.doubt.value,
                 names.REQUEST_HASH: evidence.request_hash,

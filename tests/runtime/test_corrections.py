@@ -5,6 +5,9 @@ import contextlib
 import pytest
 
 from otel_effects import Match, Probe, current_operation, effect, report, run
+from otel_effects.store.url import open_store
+from tests.support.finding import as_otlp
+from tests.support.in_process import InProcess
 from tests.support.world import refused
 
 
@@ -405,11 +408,10 @@ def test_a_stray_effect_does_not_verify_a_correction_that_has_no_ref(world, at_f
     assert summary(world) == [("indeterminate", "unverified")] * 2
 
 
-@pytest.mark.parametrize("after", [31, 3600])  # Before and after the first request's last look.
 @pytest.mark.parametrize("at_first", [["stray"], [pending("stray"), pending("ch_1")]])
-def test_a_stray_effect_beside_a_failed_correction_is_the_first_requests(world, at_first, after):
-    charge = corrected(world, at_first, ["stray", failed("ch_1")], after=after, ref=str)
-    assert refused(charge, "A1", 100).error == "tool_failed"
+def test_the_first_requests_own_probe_takes_a_stray_beside_a_failed_correction(world, at_first):
+    charge = corrected(world, at_first, ["stray", failed("ch_1")], ref=str)
+    assert refused(charge, "A1", 100).error == "outcome_unknown"
     assert refused(charge, "A1", 100).error == "needs_approval"
     world.wait(3600)
     assert summary(world) == [
@@ -418,17 +420,70 @@ def test_a_stray_effect_beside_a_failed_correction_is_the_first_requests(world, 
     ]
 
 
-def test_a_stray_effect_beside_a_pending_correction_calls_a_person(world):
-    corrected(world, [], ["stray", pending("ch_1")], after=3600, ref=str)("A1", 100)
-    assert summary(world) == [("verified_applied", "needs_human"), ("indeterminate", "needs_human")]
+@pytest.mark.parametrize("mistakes", [1, 2])
+@pytest.mark.parametrize(
+    "stray",
+    ["stray", pending("stray"), Match("stray", status="partial"), Match("stray", "f" * 64)],
+    ids=["done", "pending", "partial", "of another request"],
+)
+def test_a_stray_beside_a_failed_correction_is_nobodys_and_allows_no_retry(world, stray, mistakes):
+    found = [stray, failed("ch_1")]
+    charge = corrected(world, [], found, mistakes=mistakes, after=3600, ref=str, on_repeat="return")
+    assert refused(charge, "A1", 100).error == "outcome_unknown"
+    report(world.records()[-1].subject.id, "ch_1", status="failed")
+    assert refused(charge, "A1", 100).error == "needs_approval"
+    world.wait(3600)
+    earlier = [("indeterminate", "unverified")] * mistakes
+    assert summary(world) == [*earlier, ("indeterminate", "needs_human")]
 
 
-def test_a_stray_effect_of_one_of_two_earlier_requests_allows_no_retry(world):
-    charge = corrected(world, [], ["stray", failed("ch_1")], mistakes=2, after=3600, ref=str)
+def test_spans_alone_claim_no_absence_beside_a_stray(world, tmp_path):
+    refused(corrected(world, [], ["stray", failed("ch_1")], after=3600, ref=str), "A1", 100)
+    with contextlib.closing(open_store(f"sqlite:///{tmp_path}/spans.db")) as store:
+        (processor := InProcess(store)).send(*as_otlp(world))
+        assert [operation["reason"] for operation in processor.operations()] == ["unattributed"] * 2
+
+
+def test_a_retry_goes_out_once_a_pending_stray_has_failed(world):
+    found = [pending("stray"), failed("ch_1")]
+    charge = corrected(world, found, found, after=3600, ref=str)
+    assert refused(charge, "A1", 100).error == "outcome_unknown"
+    found[0] = failed("stray")
+    world.wait(3600)
+    assert world.assessments()[1].reason == "effect_failed"
+
+
+@pytest.mark.parametrize(
+    ("found", "verdict"),
+    [
+        (["stray", pending("ch_1")], "indeterminate"),
+        ([pending("stray"), "ch_1"], "verified_applied"),
+    ],
+)
+def test_a_stray_calls_a_person_if_it_or_the_correction_stays_pending(world, found, verdict):
+    corrected(world, [], found, after=3600, ref=str)("A1", 100)
+    world.wait(3600)
+    assert summary(world) == [("indeterminate", "unverified"), (verdict, "needs_human")]
+
+
+@pytest.mark.parametrize("after", [31, 3600])  # Before and after the first request's last look.
+def test_a_stray_may_be_the_corrections_own_lost_attempt(world, after):
+    found, answers = [], [None, None, "ch_1"]
+    probe = Probe(lambda _: found, authority="authoritative")
+
+    @effect("one_shot", identity=["order"], settle=30, probe=probe, ref=str, max_attempts=5)
+    def charge(order, amount):
+        if not (ref := answers.pop(0)):
+            raise TimeoutError
+        found.extend(["stray", failed(ref)])
+        return ref
+
+    for amount, seconds in (1, after), (100, 31):
+        failing(charge, "A1", amount)
+        world.wait(seconds)
     charge("A1", 100)
     world.wait(3600)
-    assert summary(world)[2] == ("indeterminate", "unverified")
-    assert refused(charge, "A1", 100).verified is False
+    assert summary(world) == [("indeterminate", "unverified"), ("indeterminate", "needs_human")]
 
 
 def test_a_failed_match_does_not_make_two_repeats_a_duplicate(world):

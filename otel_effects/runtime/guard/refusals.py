@@ -72,6 +72,9 @@ def unconfirmed(request: Request, operation_id: str, so_far: Assessment) -> Refu
         answer = _false_success(request, operation_id)
     elif so_far.verdict is Verdict.VERIFIED_NOT_APPLIED:
         answer = _effect_failed(request, operation_id, so_far)
+    elif so_far.reason is Reason.UNATTRIBUTED:
+        message = f"{reason_in_words(so_far)} Do not repeat it, or report it as done or as failed."
+        answer = _refused(Refusal.OUTCOME_UNKNOWN, operation_id, message, _check(request))
     elif so_far.reason is Reason.EFFECT_PARTIAL:
         message = f"{reason_in_words(so_far)} Do not report it as done. A person must finish it."
         answer = _refused(Refusal.NEEDS_APPROVAL, operation_id, message, _check(request))

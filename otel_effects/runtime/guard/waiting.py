@@ -71,9 +71,11 @@ def sleep_until(
 
 def _own_effect_may_still_show(so_far: Assessment) -> bool:
     """Whether the probe has found only what may be a linked operation's effect, and a later probe
-    can still find the ref that the call returned."""
+    can still find the ref that the call returned, or what became of a pending match."""
     history = so_far.history
-    return so_far.state is State.UNVERIFIED and history.found_unattributed and bool(history.refs)
+    if so_far.state is not State.UNVERIFIED or not history.found_unattributed:
+        return False
+    return bool(history.refs) or not (history.last_answer and history.last_answer.matches)
 
 
 def _end_of_wait(contract: Contract, progress: Progress) -> float:

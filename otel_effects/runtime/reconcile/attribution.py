@@ -13,11 +13,20 @@ from otel_effects.ledger.links import carried_refs, relatives
 from otel_effects.store.record import Record
 
 
+class LateMatch(NamedTuple):
+    """News for a superseded operation, whose own probes may have ended."""
+
+    operation_id: str
+    match: Match
+    certain: bool  # True if the match's hash shows that this request has applied.
+
+
 class Attribution(NamedTuple):
     matches: list[Match]
     certain: bool = True  # False if the matches may as well be a linked operation's.
-    # By operation id, the effects whose hash shows that a superseded request has applied.
-    late: tuple[tuple[str, Match], ...] = ()
+    # Beside the operation's own matches, those that have not failed and may be anybody's.
+    unattributed: int = 0
+    late: tuple[LateMatch, ...] = ()
 
 
 class _Candidate:
@@ -40,13 +49,16 @@ class _Candidate:
     def may_own_more(self, found: list[Match]) -> bool:
         """Whether it has sent a request whose effect no ref accounts for.
 
-        A ref that only a result names accounts for that attempt alone, since it may be false.
+        A ref accounts for the attempts that named none only if its effect was found: a result's
+        ref may be false, and a failed or pending one says nothing of another attempt.
         """
         history = self.history
-        if history.has(RefStatus.FAILED) or all(attempt.ref for attempt in history.live):
+        named = {attempt.ref for attempt in history.live}
+        failed = {ref for ref, status in history.statuses.items() if status is RefStatus.FAILED}
+        if None not in named or failed - named:
             return False
-        claimed = {attempt.ref for attempt in history.live} - {match.ref for match in found}
-        return not history.sightings and claimed.issuperset(history.refs)
+        unconfirmed = named - {match.ref for match in _effects(found)}
+        return not history.sightings and unconfirmed.issuperset(history.refs)
 
 
 def attribute(
@@ -73,7 +85,7 @@ def attribute(
             elif not senders or ours in senders:
                 untied.append(match)
             elif len(senders) == 1 and senders[0].history.link(Relation.SUPERSEDED_BY):
-                late.append((senders[0].id, match))
+                late.append(LateMatch(senders[0].id, match, certain=True))
 
     if by_id and not (own or untied):
         # The id says that these effects are ours, and their refs say that they are earlier ones.
@@ -85,17 +97,18 @@ def attribute(
     ]
     # The calls that should have made an effect, and whose effect is not accounted for.
     expected = sum(bool(c.history.uncleared) for c in (claimants if own else (*claimants, ours)))
-    unexpected = _effects(untied)[expected:]
     # More effects than calls that should have made one are a duplicate, whoever made them.
-    if not claimants or (unexpected and len(_effects(own + untied)) > 1):
+    is_duplicate = len(_effects(untied)) > expected and len(_effects(own + untied)) > 1
+    if not (claimants and untied) or is_duplicate:
         return Attribution(own + untied, late=tuple(late))
-    if own and unexpected:
-        # Our own match is failed or pending, and a retry must not go out beside the other's effect.
-        claimant, *rivals = claimants
-        if rivals or ours.may_own_more(found) or not claimant.history.link(Relation.SUPERSEDED_BY):
-            return Attribution(untied, certain=False)
-        late += [(claimant.id, match) for match in unexpected]
-    return Attribution(own or untied, certain=bool(own or not untied), late=tuple(late))
+    if not own:
+        return Attribution(untied, certain=False, late=tuple(late))
+    # A match that no call should have made is a request's that was thought to have had no effect.
+    strays = [match for match in untied if status_of(match.status) is not RefStatus.FAILED]
+    if unexpected := max(len(strays) - expected, 0):
+        superseded = (c for c in claimants if c.history.link(Relation.SUPERSEDED_BY))
+        late += [LateMatch(c.id, strays[0], certain=False) for c in superseded]
+    return Attribution(own, unattributed=unexpected, late=tuple(late))
 
 
 def _effects(matches: list[Match]) -> list[Match]:

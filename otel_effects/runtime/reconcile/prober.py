@@ -322,16 +322,20 @@ class Prober:
                 span=_last_span(record),
                 authority=authority,
                 lag=probe.lag if probe else 0.0,
+                unattributed=own.unattributed,
             )
             if record.own_hash and reading.request_hash == record.own_hash:
                 reading = replace(reading, request_hash=operation.request_hash)
             add_reading(transaction, record, reading)
             if _probing_tool(tool) and not _needs_session(transaction.assess(record)):
                 self.sessions.unbind(_owner_of(record), operation_id)
-        for superseded_id, match in own.late if authority is not Authority.HEURISTIC else ():
+        for superseded_id, match, certain in (
+            own.late if authority is not Authority.HEURISTIC else ()
+        ):
             with self._ledger.transaction() as transaction:
                 if superseded := transaction.get(superseded_id):
-                    add_report(transaction, superseded, Match(match.ref, status=match.status))
+                    news = Match(match.ref, status=match.status)
+                    add_report(transaction, superseded, news, certain=certain)
 
     def _check_outcome(self, tool: Tool, operation: Operation) -> None:
         check = tool.contract.outcome

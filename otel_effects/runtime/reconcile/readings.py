@@ -61,13 +61,19 @@ def reading_of(found: Sequence[Match] | None, **details: Any) -> ProbeResult:
     )
 
 
-def add_report(transaction: LedgerTransaction, record: Record, match: Match) -> None:
-    """Record news of one effect that did not come from the operation's own probe."""
+def add_report(
+    transaction: LedgerTransaction, record: Record, match: Match, *, certain: bool = True
+) -> None:
+    """Record news of one effect that did not come from the operation's own probe.
+
+    Unless `certain`, the effect may as well be a linked operation's.
+    """
     history, status = transaction.assess(record).history, status_of(match.status)
     parts = [] if status is RefStatus.DONE else [status.value]
+    parts += [] if certain else [Authority.HEURISTIC.value]
     evidence_id = derived_id(record.subject.id, str(match.ref), history.ruled_out_at, *parts)
     if all(known.id != evidence_id for known in history.readings):
-        now, authority = transaction.now, Authority.PARTIAL
+        now, authority = transaction.now, Authority.PARTIAL if certain else Authority.HEURISTIC
         news = reading_of(
             [match], id=evidence_id, start=now, end=now, authority=authority, reported=True
         )
