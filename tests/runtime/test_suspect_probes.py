@@ -133,6 +133,20 @@ def test_a_rejected_retry_does_not_become_a_blind_one_when_its_probe_turns_suspe
     assert charge("A1")["id"] == "ch_5"
 
 
+def test_an_approval_that_a_rejected_retry_has_spent_does_not_overrule_a_suspicion(world, provider):
+    charge = Lookup(provider, blind=True).tool()
+    fail(provider, "lose", charge, "A1")
+    refused(charge, "A1")
+    world.wait(3600)
+    world.act("approve", place=0)
+    world.wait(1)
+    provider.fail("reject")
+    with pytest.raises(NotApplied):
+        charge("A1")
+    miss(world, charge, 3)
+    assert refused(charge, "A1").error == "outcome_unknown"
+
+
 def test_a_person_can_allow_the_retry_that_a_suspect_probe_cannot(world, provider):
     charge = Lookup(provider, blind=True).tool()
     miss(world, charge, 3)
