@@ -80,6 +80,7 @@ def proxy(
     catalog.current = (surface := Surface(loaded)).catalog
     for problem in surface.catalog.import_all():
         raise problem
+    # `_serve` closes the engine. This does so only if the proxy fails before it serves.
     with closing(engine := _engine(loaded, server, store)), using(engine):
         engine.start(enforcing=surface.catalog.enforces)
         try:
