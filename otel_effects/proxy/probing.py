@@ -107,11 +107,17 @@ class _OwnSession:
     def __init__(self, open_session: Callable[[], AbstractAsyncContextManager[Client]]) -> None:
         self._open_session = open_session
         self._client: asyncio.Future[Client] | None = None
-        self._used = False
+        self._used = self._is_closed = False
         self.tasks = Tasks()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self.tasks.finish(0)
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[Client]:
+        if self._is_closed:  # A probe that is under way would otherwise start the server again.
+            raise NotSent("the proxy is ending")
         self._used = True
         if self._client is None:
             self._client = asyncio.get_running_loop().create_future()
@@ -195,7 +201,9 @@ class Probing:
 
     async def close(self) -> None:
         await self._tasks.finish(0)
-        await asyncio.gather(*(own.tasks.finish(0) for own, _ in self._own.values()))
+        for owner, (_, session) in self._own.items():
+            self._engine.prober.sessions.withdraw(owner, session)
+        await asyncio.gather(*(own.close() for own, _ in self._own.values()))
 
     def _stand(self, link: Link, owner: Owner, session: ToolSession) -> None:
         earlier = self._standing.get((link, owner))
