@@ -6,7 +6,7 @@ import pytest
 
 from otel_effects.proxy.messages import MAX_BYTES
 from tests.support.cli import cli
-from tests.support.proxy import ISSUE, config, is_running, number, refusal
+from tests.support.proxy import ISSUE, Rig, config, is_running, number, refusal
 from tests.support.sink import Sink
 from tests.support.world import eventually
 
@@ -199,3 +199,21 @@ def test_a_signal_to_a_proxy_that_is_already_ending_loses_no_span(rig, name):
         sink.status = 200
         rig.process.wait()
     assert "execute_tool create_issue" in [span.name for span in sink.spans]
+
+
+def test_a_probe_that_falls_due_at_the_end_does_not_start_the_server_again(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(  # The proxy's end outlasts the next probe's wait.
+        "import time\nfrom otel_effects.runtime.engine import Engine\nclose = Engine.close\n"
+        "Engine.close = lambda engine: time.sleep(2) or close(engine)"
+    )
+    with Rig(tmp_path, "http to stdio") as rig:
+        rig.start(config("settle: 1s"), PYTHONPATH=str(tmp_path))
+        first = rig.connect()
+        first.call()
+        first.request("DELETE")
+        assert rig.ends("verified_applied/probe")  # The proxy now has its own session for probes.
+        rig.connect().call(arguments=ISSUE | {"title": "Another"})
+        started = rig.written("pids")
+        rig.process.send_signal(signal.SIGTERM)
+        rig.process.wait()
+        assert rig.written("pids") == started
