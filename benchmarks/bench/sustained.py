@@ -22,6 +22,7 @@ CALLS_A_SECOND, REQUESTS_A_SECOND, SENDERS = 1000, 4, 4
 PROBE_DELAYS = 1, 5, 15  # In seconds after the attempt.
 MAX_DELAY = 5.0  # Of the last answer, and of the processor's background work.
 CALL_TABLES = "effect_calls", "effect_call_blocks", "effect_unexamined"
+WRITE_TABLES = "effect_observations", "effect_kind_members", "effect_terms"
 
 
 def requests(seconds):
@@ -63,7 +64,7 @@ def disk(url, tables):
 
 def readings(processor):
     cpu = cpu_seconds([processor.process.pid]), server_cpu(processor.store)
-    return *cpu, disk(processor.store, CALL_TABLES), disk(processor.store, ["effect_observations"])
+    return *cpu, disk(processor.store, CALL_TABLES), disk(processor.store, WRITE_TABLES)
 
 
 def measure(processor, seconds):
