@@ -67,7 +67,7 @@ def _refusal_of_the_same_request(call: Attempt, so_far: Assessment) -> Refusal |
     if successor and successor.start > (history.ruled_out_at or 0):
         return Refusal.REQUEST_CHANGED
     unknown = reason is Reason.OUTCOME_UNKNOWN
-    if unknown and not can_resend(history, call, call.start):
+    if reason is Reason.UNATTRIBUTED or (unknown and not can_resend(history, call, call.start)):
         return Refusal.OUTCOME_UNKNOWN
     if not within_bounds(history, call):
         return Refusal.NEEDS_APPROVAL

@@ -164,7 +164,7 @@ def _advise(
     if history.links and in_conflict(history):
         return Next.INVESTIGATE, State.NEEDS_HUMAN
     if verdict is Verdict.VERIFIED_APPLIED:
-        if overdue and not ruling and _second_effect_is_pending(history):
+        if overdue and not ruling and _may_have_a_second_effect(history):
             # No probe is left to see it become a duplicate.
             return Next.INVESTIGATE, State.NEEDS_HUMAN
         if _awaits_outcome(history):
@@ -206,17 +206,16 @@ def in_conflict(history: History) -> bool:
     return superseded and history.may_hold_an_effect and not history.resolutions
 
 
-def _second_effect_is_pending(history: History) -> bool:
-    """Beside a done effect, an unattributed match is a pending one: two done are a duplicate."""
-    if (answer := history.last_answer) and answer.unattributed:
-        return True
-    return bool(history.statuses) and history.refs != history.done_refs
+def _may_have_a_second_effect(history: History) -> bool:
+    """Whether the provider holds a pending or an unattributed match beside the done effect."""
+    is_pending = bool(history.statuses) and history.refs != history.done_refs
+    return is_pending or bool(history.unattributed)
 
 
 def _has_no_more_to_learn(history: History, reason: Reason) -> bool:
     """Whether the verdict will stay open, though nothing points to a fault."""
     if reason is Reason.ACKNOWLEDGED:
-        return not history.attempts[-1].terms.probed or history.found_unattributed
+        return not history.attempts[-1].terms.probed or history.last_answer_is_ambiguous
     if reason is Reason.UNATTRIBUTED:  # The later operation answers for the effect that was found.
         return history.link(Relation.SUPERSEDED_BY) is not None
     return reason is Reason.NO_ATTEMPT

@@ -27,6 +27,7 @@ from otel_effects.core.verdict import Reason
 # Makes the decision's record, once it is given an id, times, a name and a note.
 Unsigned = Callable[..., Decision]
 
+_UNATTRIBUTED = "the provider holds an effect or a pending request that may be this operation's"
 _STILL_RUNNING = "an attempt is still running, so it may yet apply; wait until it ends"
 
 
@@ -72,7 +73,8 @@ def evidence_version(history: History) -> str:
     decisions = (d for d in history.decisions if _kind_of(d) is not ActKind.PROBE_AGAIN)
     facts = {
         *((attempt.id, attempt.transport) for attempt in history.dispatched),
-        *((r.authority, r.matches, r.refs, r.request_hash) for r in history.readings),
+        *((r.authority, r.matches, r.refs, r.unfinished, r.request_hash) for r in history.readings),
+        *(("unattributed", ref) for ref in history.unattributed),
         *(("uncleared", attempt.id) for attempt in history.uncleared),
         *(("outcome", outcome.met) for outcome in history.outcomes),
         *((record.id,) for record in (*decisions, *history.gaps, *history.links)),
@@ -129,6 +131,8 @@ def warning_for(choice: Choice, known: Assessment) -> str | None:
     found = max([len(bare.done_refs), *map(bare.effects_in, bare.sightings)])
     if choice.kind is ResolutionKind.NOT_APPLIED and (sign := _sign_of_effect(bare, found)):
         return f"{sign}, and not_applied lets the agent make another"
+    if choice.kind is ActKind.APPROVE and history.unattributed:
+        return f"{_UNATTRIBUTED}, and approve lets the agent make another"
     if choice.kind is ResolutionKind.APPLIED and found > 1:
         return f"the provider holds {found} effects, and applied leaves them all in place"
     if choice.kind is ResolutionKind.APPLIED and _is_proven_absent(bare):
@@ -159,11 +163,13 @@ def _sign_of_effect(history: History, found: int) -> str | None:
         return f"a probe has found {found} effect(s)"
     if history.may_hold_an_effect:
         return "the provider holds an effect that is pending or partial"
-    return "the tool has reported an effect" if history.has_effect_or_success else None
+    if history.has_effect_or_success:
+        return "the tool has reported an effect"
+    return _UNATTRIBUTED if history.unattributed else None
 
 
 def _is_proven_absent(history: History) -> bool:
-    if history.may_hold_an_effect or history.rests_on_suspect_probe:
+    if history.may_hold_an_effect or history.unattributed or history.rests_on_suspect_probe:
         return False
     return bool(history.live) and all(map(history.cleared_by, history.live))
 

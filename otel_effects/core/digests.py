@@ -28,6 +28,7 @@ def without_known_digests(evidence: list[Evidence]) -> list[Evidence]:
             texts += record.refs
             if record.unfinished:
                 texts += [ref for ref, _ in record.unfinished]
+            texts += record.unattributed + record.accounted_for
     if _PREFIX not in "".join(texts):
         return evidence
     known = {digest_of(text): text for text in set(texts)}
@@ -39,7 +40,10 @@ def _with_texts(record: Evidence, known: Mapping[str, str]) -> Evidence:
         ref, key = record.ref, record.key
         return replace(record, ref=ref and known.get(ref, ref), key=key and known.get(key, key))
     if isinstance(record, ProbeResult):
-        refs = tuple(known.get(ref, ref) for ref in record.refs)
+        lists = {
+            name: tuple(known.get(ref, ref) for ref in getattr(record, name))
+            for name in ("refs", "unattributed", "accounted_for")
+        }
         unfinished = tuple((known.get(ref, ref), status) for ref, status in record.unfinished)
-        return replace(record, refs=refs, unfinished=unfinished)
+        return replace(record, unfinished=unfinished, **lists)
     return record

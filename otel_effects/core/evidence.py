@@ -200,8 +200,10 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
     reported: bool = False  # Came by webhook, so it does not replace a scheduled probe.
     unfinished: tuple[tuple[str, RefStatus], ...] = ()  # The refs that are not done.
     after_unfinished: bool = False  # Only earlier evidence says that some ref is not done.
-    # How many further matches have not failed, and may be this operation's or a linked one's.
-    unattributed: int = 0
+    # The refs of the matches that have not failed, and may be this operation's or a linked one's.
+    unattributed: tuple[str, ...] = ()
+    # The refs that were unattributed, and have since failed or been tied to an operation.
+    accounted_for: tuple[str, ...] = ()
     suspect: bool = False  # The probe was suspect when it was asked.
     doubt: Doubt | None = None  # Raises a finding for the tool. No verdict depends on it.
 
@@ -209,7 +211,6 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
         _Record.__post_init__(self)
         _check_amount("matches", self.matches)
         _check_amount("lag", self.lag)
-        _check_amount("unattributed", self.unattributed)
 
     @property
     def is_sighting(self) -> bool:
@@ -217,13 +218,15 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
 
     @property
     def shows_absence(self) -> bool:
-        is_proof = self.matches == 0 and self.authority is Authority.AUTHORITATIVE
-        return is_proof and not (self.unattributed or self.has_unfailed_match)
+        only_failed = all(status is RefStatus.FAILED for _, status in self.unfinished)
+        is_empty = self.matches == 0 and only_failed and not self.unattributed
+        return is_empty and self.authority is Authority.AUTHORITATIVE
 
     @property
-    def has_unfailed_match(self) -> bool:
-        """Whether it found an effect, or a request that may yet become one."""
-        return bool(self.matches) or any(s is not RefStatus.FAILED for _, s in self.unfinished)
+    def refs_sent_as_pending(self) -> tuple[str, ...]:
+        """An earlier release knows no `unattributed`, and would claim absence beside those refs.
+        So the span also lists them as pending, unless the reading proves nothing anyway."""
+        return () if self.authority is Authority.HEURISTIC else self.unattributed
 
 
 class Resolution(_Record, frozen=True, kw_only=True, tag="resolution"):

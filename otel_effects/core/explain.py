@@ -45,8 +45,8 @@ _REASONS = {
     Reason.EFFECT_PARTIAL: "The provider did a part of the request, and will do no more.",
     Reason.EFFECT_PENDING: "The provider holds the request, and has not finished it.",
     Reason.EFFECT_FAILED: "The provider ended the request with no effect.",
-    Reason.UNATTRIBUTED: "The provider holds an effect, and nothing says whether it is this "
-    "operation's or a linked one's.",
+    Reason.UNATTRIBUTED: "The provider holds an effect or a pending request, and nothing says "
+    "whether it is this operation's or a linked one's.",
 }
 _VERIFICATIONS = {
     (Verdict.VERIFIED_APPLIED, Reason.PROBE): "The effect was found at the provider.",
@@ -188,7 +188,7 @@ def timeline(history: History) -> list[TimelineEntry]:
 
 
 def _found_nothing(probe: ProbeResult) -> bool:
-    return probe.matches == 0 and not probe.unfinished
+    return probe.matches == 0 and not (probe.unfinished or probe.unattributed or probe.reported)
 
 
 def _title(record: Evidence) -> str:
@@ -221,7 +221,8 @@ def _detail(record: Evidence) -> str:
             facts = [
                 found + (f" ({', '.join(record.refs)})" * bool(record.refs)),
                 *(f"{ref} is {status}" for ref, status in record.unfinished),
-                record.unattributed and f"{record.unattributed} more of an unknown operation",
+                *(f"{ref} may be a linked operation's" for ref in record.unattributed),
+                *(f"{ref} is now accounted for" for ref in record.accounted_for),
                 record.authority,
                 record.suspect and "suspect",
                 record.lag and f"up to {record.lag:g} s stale",

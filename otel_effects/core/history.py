@@ -229,19 +229,22 @@ class History:
         return bool(self.sightings) or self.has(RefStatus.PENDING) or self.has(RefStatus.PARTIAL)
 
     @property
-    def last_answer(self) -> ProbeResult | None:
-        """Of the probe. A report speaks of one ref, so it does not replace that answer."""
-        answers = (r for r in reversed(self.readings) if r.matches is not None and not r.reported)
-        return next(answers, None)
+    def unattributed(self) -> set[str]:
+        """The refs that a probe has found, and that may be this operation's or a linked one's.
+
+        A ref stays until some record accounts for it. A later answer that merely lacks it does not.
+        """
+        refs: set[str] = set()
+        for reading in self.readings:
+            if reading.unattributed or reading.accounted_for:
+                refs = refs.union(reading.unattributed).difference(reading.accounted_for)
+        return refs and refs.difference(self.refs, self.statuses)
 
     @property
-    def found_unattributed(self) -> bool:
-        """Whether the last answer, or news since, holds what may be a linked operation's effect."""
-        if not self.readings:
-            return False
-        latest = self.readings[self.readings.index(answer) if (answer := self.last_answer) else 0 :]
-        guesses = (r for r in latest if self.links and r.authority is Authority.HEURISTIC)
-        return any(r.unattributed for r in latest) or any(r.has_unfailed_match for r in guesses)
+    def last_answer_is_ambiguous(self) -> bool:
+        """Whether a probe's last answer held done effects, which may all be linked operations'."""
+        answers = [r for r in self.readings if r.matches is not None] if self.links else []
+        return any(r.authority is Authority.HEURISTIC and r.matches for r in answers[-1:])
 
     @property
     def spent(self) -> int:
@@ -342,7 +345,7 @@ class History:
 def mark_after_unfinished(reading: ProbeResult, earlier: Iterable[Evidence]) -> ProbeResult:
     """A release that knows no statuses would take this reading as proof, so its span omits
     `matches`. No rule of this release reads the mark."""
-    if reading.matches is None or reading.unfinished:
+    if reading.matches is None or reading.unfinished or reading.refs_sent_as_pending:
         return reading
     statuses = History([*earlier, reading]).statuses.values()
     undone = any(status is not RefStatus.DONE for status in statuses)

@@ -40,6 +40,8 @@ def next_probe(history: History, judgement: Judgement, *, awaited: bool = False)
         answered = (answered or history.has(RefStatus.PARTIAL)) and not history.has(
             RefStatus.PENDING
         )
+    if judgement.reason is Reason.UNATTRIBUTED and not history.successor:
+        answered = False  # A retry waits for the unattributed match to fail.
     if last.start >= final_at:
         if last.matches is not None:
             return None

@@ -68,7 +68,9 @@ def judge(history: History) -> Judgement:
     judgement = _first_row_that_holds(history)
     if history.gaps and judgement.verdict in _CLAIMS_OF_ABSENCE:
         return Judgement(Verdict.INDETERMINATE, Reason.MISSING_EVIDENCE)
-    if judgement.verdict in _CLAIMS_OF_ABSENCE and history.found_unattributed:
+    if judgement.verdict in _CLAIMS_OF_ABSENCE and (
+        history.unattributed or history.last_answer_is_ambiguous
+    ):
         return Judgement(Verdict.INDETERMINATE, Reason.UNATTRIBUTED)
     return judgement
 

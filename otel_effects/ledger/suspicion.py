@@ -65,7 +65,7 @@ def assess_with_suspicion(record: Record, transaction: LedgerTransaction) -> Ass
         return None
     # A reading that an attempt has already relied on stays as it is, or that retry would be blind.
     # A later retry that was rejected or not sent had no effect, so it is left out instead.
-    # An approved one stays, or its approval would be open again.
+    # An approved retry stays, or its approval would be open again.
     last_sent = history.live[-1].start
     without_effect = {attempt.id for attempt in history.attempts if attempt.start > last_sent}
     without_effect -= history.approved

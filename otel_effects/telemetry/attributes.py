@@ -40,6 +40,7 @@ LAG = "effect.probe.lag"
 DONE = "effect.probe.done"  # Stands in for `MATCHES` if a ref is not done, or a suspect 0.
 SUSPECT = "effect.probe.suspect"
 UNATTRIBUTED = "effect.probe.unattributed"
+ACCOUNTED_FOR = "effect.probe.accounted_for"
 DOUBT = "effect.probe.doubt"
 UNFINISHED = "effect.probe."  # Followed by `pending`, `partial` or `failed`.
 

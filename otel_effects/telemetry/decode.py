@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, field
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 
 from otel_effects.core.evidence import (
     DEFAULT_DEADLINE,
@@ -130,7 +130,8 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
     partial: Texts = field(name=names.UNFINISHED + RefStatus.PARTIAL, default=())
     done: Count | None = field(name=names.DONE, default=None)
     matches: Count | None = field(name=names.MATCHES, default=None)
-    unattributed: Count = field(name=names.UNATTRIBUTED, default=0)
+    unattributed: Texts = field(name=names.UNATTRIBUTED, default=())
+    accounted_for: Texts = field(name=names.ACCOUNTED_FOR, default=())
     suspect: bool = field(name=names.SUSPECT, default=False)
     authority: Authority = field(name=names.AUTHORITY)
     refs: Texts = field(name=names.REFS, default=())
@@ -145,7 +146,7 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
             unfinished = sorted((ref, s) for s, refs in by_status for ref in _distinct(refs))
         done, suspect = self.done, self.suspect
         matches = self.matches if done is None else done
-        return ProbeResult(
+        reading = ProbeResult(
             id=evidence_id,
             start=start,
             end=end,
@@ -157,10 +158,15 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
             request_hash=self.request_hash,
             unfinished=tuple(unfinished),
             after_unfinished=done is not None and not unfinished and not (suspect and not done),
-            unattributed=self.unattributed,
+            unattributed=self.unattributed and _distinct(self.unattributed),
+            accounted_for=self.accounted_for and _distinct(self.accounted_for),
             suspect=suspect,
             doubt=self.doubt,
         )
+        if stand_ins := reading.refs_sent_as_pending:
+            own = (entry for entry in unfinished if entry[0] not in stand_ins)
+            return replace(reading, unfinished=tuple(own))
+        return reading
 
 
 class _ResolutionAttributes(_Attributes, kw_only=True, tag="resolution"):

@@ -62,7 +62,9 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
                 specific |= {names.REF_STATUS: str(evidence.status), names.RECEIPT_HASH: None}
             specific |= _terms_attributes(evidence.terms)
         case ProbeResult():
-            undone = evidence.unfinished or evidence.after_unfinished
+            as_pending = ((ref, RefStatus.PENDING) for ref in evidence.refs_sent_as_pending)
+            unfinished = (*evidence.unfinished, *as_pending)
+            undone = unfinished or evidence.after_unfinished
             doubted = evidence.suspect and not evidence.matches
             specific = {
                 names.AUTHORITY: evidence.authority.value,
@@ -71,12 +73,13 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
                 names.REFS: evidence.refs or None,
                 names.LAG: evidence.lag or None,
                 names.UNATTRIBUTED: evidence.unattributed or None,
+                names.ACCOUNTED_FOR: evidence.accounted_for or None,
                 names.SUSPECT: evidence.suspect or None,
                 names.DOUBT: evidence.doubt and evidence.doubt.value,
                 names.REQUEST_HASH: evidence.request_hash,
             }
-            for status in {status for _, status in evidence.unfinished}:
-                refs = tuple(ref for ref, said in evidence.unfinished if said is status)
+            for status in {status for _, status in unfinished}:
+                refs = tuple(ref for ref, said in unfinished if said is status)
                 specific[names.UNFINISHED + status] = refs
         case Link():
             specific = {

@@ -29,7 +29,10 @@ _PENDING, _PARTIAL, _FAILED = (
     names.UNFINISHED + status for status in (RefStatus.PENDING, RefStatus.PARTIAL, RefStatus.FAILED)
 )
 _SINGLE = names.REF, names.IDEMPOTENCY_KEY
-_LISTS = names.REFS, names.LINKED_REFS, _PENDING, _PARTIAL, _FAILED
+_LISTS = (
+    names.REFS, names.LINKED_REFS, names.UNATTRIBUTED, names.ACCOUNTED_FOR,
+    _PENDING, _PARTIAL, _FAILED,
+)  # fmt: skip
 _COMPARED = frozenset({*_SINGLE, *_LISTS})
 # Any other attribute that is scrubbed makes the span malformed, which leaves a gap.
 _DISPENSABLE = names.RUN_ID, names.TOOL_NAME, names.RESOLVED_BY, names.ERROR_TYPE, names.REFUSAL

@@ -4,7 +4,10 @@ import contextlib
 
 import pytest
 
-from otel_effects import Match, Probe, current_operation, effect, report, run
+from otel_effects import Match, Probe, Refused, current_operation, effect, report, run
+from otel_effects.core.aggregate import KEPT_INCIDENTAL
+from otel_effects.core.decisions import Choice, evidence_version, warning_for
+from otel_effects.core.evidence import ActKind, ResolutionKind
 from otel_effects.store.url import open_store
 from tests.support.finding import as_otlp
 from tests.support.in_process import InProcess
@@ -411,9 +414,9 @@ def test_a_stray_effect_does_not_verify_a_correction_that_has_no_ref(world, at_f
 @pytest.mark.parametrize("at_first", [["stray"], [pending("stray"), pending("ch_1")]])
 def test_the_first_requests_own_probe_takes_a_stray_beside_a_failed_correction(world, at_first):
     charge = corrected(world, at_first, ["stray", failed("ch_1")], ref=str)
-    assert refused(charge, "A1", 100).error == "outcome_unknown"
-    assert refused(charge, "A1", 100).error == "needs_approval"
+    assert [refused(charge, "A1", 100).error for _ in range(2)] == ["outcome_unknown"] * 2
     world.wait(3600)
+    assert refused(charge, "A1", 100).error == "needs_approval"
     assert summary(world) == [
         ("verified_applied", "needs_human"),
         ("verified_not_applied", "needs_human"),
@@ -431,26 +434,102 @@ def test_a_stray_beside_a_failed_correction_is_nobodys_and_allows_no_retry(world
     charge = corrected(world, [], found, mistakes=mistakes, after=3600, ref=str, on_repeat="return")
     assert refused(charge, "A1", 100).error == "outcome_unknown"
     report(world.records()[-1].subject.id, "ch_1", status="failed")
-    assert refused(charge, "A1", 100).error == "needs_approval"
+    assert refused(charge, "A1", 100).error == "outcome_unknown"
+    found.clear()  # A listing may show only what is recent.
+    world.wait(40)
+    assert refused(charge, "A1", 100).error == "outcome_unknown"
     world.wait(3600)
+    assert refused(charge, "A1", 100).error == "needs_approval"
     earlier = [("indeterminate", "unverified")] * mistakes
     assert summary(world) == [*earlier, ("indeterminate", "needs_human")]
 
 
-def test_spans_alone_claim_no_absence_beside_a_stray(world, tmp_path):
-    refused(corrected(world, [], ["stray", failed("ch_1")], after=3600, ref=str), "A1", 100)
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [(["stray", failed("ch_1")], "unattributed"), ([pending("stray"), Match("ch_1")], "probe")],
+)
+def test_spans_alone_keep_a_stray_when_a_webhook_follows(world, tmp_path, found, reason):
+    with contextlib.suppress(Refused):
+        corrected(world, [], found, after=3600, ref=str)("A1", 100)
+    world.wait(3600)
+    report(world.records()[-1].subject.id, "ch_1", status=found[1].status)
     with contextlib.closing(open_store(f"sqlite:///{tmp_path}/spans.db")) as store:
-        (processor := InProcess(store)).send(*as_otlp(world))
-        assert [operation["reason"] for operation in processor.operations()] == ["unattributed"] * 2
+        processor = InProcess(store)
+        processor.now = world.clock()
+        processor.send(*as_otlp(world))
+        from_spans = {(each["reason"], each["state"]) for each in processor.operations()}
+    from_ledger = {(each.reason, each.state) for each in world.assessments()}
+    assert from_spans == from_ledger == {("unattributed", "unverified"), (reason, "needs_human")}
+
+
+def test_a_reader_that_knows_no_unattributed_refs_claims_no_absence_beside_one(world):
+    refused(corrected(world, [], ["stray", failed("ch_1")], after=3600, ref=str), "A1", 100)
+    spans = [span for span in world.spans() if "effect.probe.unattributed" in span.attributes]
+    assert {span.attributes["effect.probe.pending"] for span in spans} == {("stray",)}
+    assert not any("effect.probe.matches" in span.attributes for span in spans)
 
 
 def test_a_retry_goes_out_once_a_pending_stray_has_failed(world):
     found = [pending("stray"), failed("ch_1")]
     charge = corrected(world, found, found, after=3600, ref=str)
     assert refused(charge, "A1", 100).error == "outcome_unknown"
+    world.wait(40)
     found[0] = failed("stray")
+    world.wait(120)
+    assert summary(world) == [("verified_not_applied", "done")] * 2
+    found.clear()
+    with contextlib.suppress(Refused):
+        charge("A1", 100)
+    assert len(world.assessments()[2].history.dispatched) == 1
+
+
+def test_a_stray_outlasts_the_trimming_of_old_probes(world):
+    found = ["stray", failed("ch_1")]
+    charge = corrected(world, found, found, after=3600, ref=str, deadline="1d")
+    refused(charge, "A1", 100)
+    found.remove("stray")
+    for _ in range(2 * KEPT_INCIDENTAL):
+        world.wait(10)
+        assert refused(charge, "A1", 100).error == "outcome_unknown"
+
+
+def test_a_person_sees_a_new_stray_before_ruling_and_is_warned_of_it(world):
+    found = [failed("ch_1")]
+    refused(corrected(world, found, found, after=3600, ref=str), "A1", 100)
+    world.wait(40)
+    before = world.assessments()[1]
+    found.append("stray")
     world.wait(3600)
-    assert world.assessments()[1].reason == "effect_failed"
+    after = world.assessments()[1]
+    assert evidence_version(before.history) != evidence_version(after.history)
+    for kind in ActKind.APPROVE, ResolutionKind.NOT_APPLIED:
+        assert warning_for(Choice(kind), before) is None
+        assert "may be this operation's" in warning_for(Choice(kind), after)
+
+
+@pytest.mark.parametrize("status", ["pending", "partial"])
+def test_a_correction_with_no_ref_calls_a_person_if_the_only_match_is_unfinished(world, status):
+    found = [Match("ch_1", status=status)]
+    charge = corrected(world, found, found, after=3600, repeats="1h")
+    charge("A1", 100)
+    world.wait(7200)
+    assert summary(world)[1] == ("indeterminate", "needs_human")
+    assert refused(charge, "A1", 100).error == "needs_approval"
+
+
+def test_one_failed_effect_does_not_account_for_two_lost_attempts(world):
+    found = []
+    probe = Probe(lambda _: found, authority="authoritative")
+
+    @effect("one_shot", identity=["order"], settle=30, probe=probe, ref=str, max_attempts=5)
+    def charge(order, amount):
+        raise TimeoutError
+
+    for amount, made, seconds in (1, [], 31), (1, [failed("ch_0")], 3600), (100, ["late"], 3600):
+        failing(charge, "A1", amount)
+        found += made
+        world.wait(seconds)
+    assert summary(world)[1] == ("indeterminate", "needs_human")
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from otel_effects.store.sql import earliest
 _SHORTEST_SLEEP = 0.05
 _LONGEST_SLEEP = 1.0
 _SHORTEST_LOOK = 0.5  # The least time that a waiter gives a probe.
+_UNKNOWN = Reason.OUTCOME_UNKNOWN, Reason.UNATTRIBUTED
 _UNCONFIRMED = Reason.ACKNOWLEDGED, Reason.EFFECT_PENDING
 
 
@@ -24,7 +25,7 @@ def probe_first(
         return None
     if progress.bound_to is None:
         unconfirmed = contract.confirm and so_far.reason in _UNCONFIRMED
-        unknown = so_far.reason is Reason.OUTCOME_UNKNOWN or may_have_stopped_part_way(so_far)
+        unknown = so_far.reason in _UNKNOWN or may_have_stopped_part_way(so_far)
         doubted = contract.probe and contract.probe._doubts_rejections
         if not (unknown or unconfirmed or (doubted and so_far.reason is Reason.REFUSED)):
             return None
@@ -71,11 +72,10 @@ def sleep_until(
 
 def _own_effect_may_still_show(so_far: Assessment) -> bool:
     """Whether the probe has found only what may be a linked operation's effect, and a later probe
-    can still find the ref that the call returned, or what became of a pending match."""
+    can still find the ref that the call returned."""
     history = so_far.history
-    if so_far.state is not State.UNVERIFIED or not history.found_unattributed:
-        return False
-    return bool(history.refs) or not (history.last_answer and history.last_answer.matches)
+    is_ambiguous = so_far.state is State.UNVERIFIED and history.last_answer_is_ambiguous
+    return is_ambiguous and bool(history.refs)
 
 
 def _end_of_wait(contract: Contract, progress: Progress) -> float:

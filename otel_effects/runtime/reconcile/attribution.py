@@ -3,10 +3,11 @@
 A probe that matches on a business key also sees the effects of the operations linked to this one.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_effects.contracts.probe import Match, status_of
-from otel_effects.core.evidence import RefStatus, Relation
+from otel_effects.core.evidence import MAX_REFS, RefStatus, Relation, ToolClass
 from otel_effects.core.history import History
 from otel_effects.ledger.ledger import LedgerTransaction
 from otel_effects.ledger.links import carried_refs, relatives
@@ -14,18 +15,18 @@ from otel_effects.store.record import Record
 
 
 class LateMatch(NamedTuple):
-    """News for a superseded operation, whose own probes may have ended."""
+    """A match that concerns a superseded operation, whose own probes may have ended."""
 
     operation_id: str
     match: Match
-    certain: bool  # True if the match's hash shows that this request has applied.
+    is_its_own: bool = False  # True if the match's hash shows so. Otherwise it only may be.
 
 
 class Attribution(NamedTuple):
     matches: list[Match]
     certain: bool = True  # False if the matches may as well be a linked operation's.
-    # Beside the operation's own matches, those that have not failed and may be anybody's.
-    unattributed: int = 0
+    unattributed: tuple[str, ...] = ()  # As in `ProbeResult`.
+    accounted_for: tuple[str, ...] = ()
     late: tuple[LateMatch, ...] = ()
 
 
@@ -37,6 +38,7 @@ class _Candidate:
         self.refs = {*self.history.refs, *self.history.statuses}
         self.hashes = {attempt.request_hash for attempt in self.history.live} | {record.own_hash}
         self.hashes.discard(None)
+        self.is_superseded = self.history.link(Relation.SUPERSEDED_BY) is not None
 
     def keep_only_returned_refs(self, found: list[Match]) -> None:
         """One of a successor's several effects may be the superseded request's, landed late.
@@ -55,8 +57,14 @@ class _Candidate:
         history = self.history
         named = {attempt.ref for attempt in history.live}
         failed = {ref for ref, status in history.statuses.items() if status is RefStatus.FAILED}
-        if None not in named or failed - named:
-            return False
+        # Attempts that share an idempotency key make one effect between them.
+        without_ref = {
+            a.key if a.tool_class is ToolClass.KEYED and a.key else a.id
+            for a in history.live
+            if a.ref is None
+        }
+        if len(without_ref) <= len(failed - named):
+            return False  # For each such attempt there is a failed effect that no result named.
         unconfirmed = named - {match.ref for match in _effects(found)}
         return not history.sightings and unconfirmed.issuperset(history.refs)
 
@@ -69,11 +77,47 @@ def attribute(
     if not (found and ours.history.links):
         return Attribution(found)
     others = [] if by_id else [_Candidate(other) for other in relatives(transaction, record)]
-    if ours.history.link(Relation.SUPERSEDED_BY):
+    if ours.is_superseded:
         for other in others:
             other.keep_only_returned_refs(found)
+    own, untied, late = _tie(found, ours, others)
+    if by_id and not (own or untied):
+        # The id says that these effects are ours, and their refs say that they are earlier ones.
+        return Attribution(found, certain=False)
+
+    # Our hash on a match rules out the operations that never sent that request.
+    hashes = {match.request_hash for match in untied}
+    claimants = [
+        c for c in others if c.may_own_more(found) and (hashes - ours.hashes or hashes & c.hashes)
+    ]
+    # The calls that should have made an effect, and whose effect is not accounted for.
+    expected = sum(bool(c.history.uncleared) for c in (claimants if own else (*claimants, ours)))
+    # More effects than calls that should have made one are a duplicate, whoever made them.
+    is_duplicate = len(_effects(untied)) > expected and len(_effects(own + untied)) > 1
+    if is_duplicate or not claimants:
+        own, untied = own + untied, []
+    unattributed = [match for match in untied if not _has_failed(match)]
+    if own and len(unattributed) <= expected:
+        unattributed = []  # They belong to the calls that should have made an effect.
+    elif own:  # A request that was verified absent may have landed after all.
+        superseded = [c for c in claimants if c.is_superseded]
+        late += [LateMatch(c.id, match) for c in superseded for match in unattributed[:MAX_REFS]]
+    accounted_for = ours.history.unattributed & (_refs(found) - _refs(unattributed))
+    return Attribution(
+        own or untied,
+        certain=bool(own or not untied),
+        unattributed=tuple(sorted(_refs(unattributed))[:MAX_REFS]),
+        accounted_for=tuple(sorted(accounted_for)[:MAX_REFS]),
+        late=(*late, *_failed_since(found, others)),
+    )
+
+
+def _tie(
+    found: list[Match], ours: _Candidate, others: list[_Candidate]
+) -> tuple[list[Match], list[Match], list[LateMatch]]:
+    """Sorts the matches by their refs and hashes into ours, those that neither ties to one
+    operation, and superseded operations' new ones. It leaves out the other operations' rest."""
     their_refs = set(carried_refs(ours.history)).union(*(other.refs for other in others))
-    # `untied` holds the matches that neither a ref nor a hash ties to one operation.
     own, untied, late = [], [], []
     for match in found:
         if match.ref in ours.refs:
@@ -84,31 +128,24 @@ def attribute(
                 own.append(match)
             elif not senders or ours in senders:
                 untied.append(match)
-            elif len(senders) == 1 and senders[0].history.link(Relation.SUPERSEDED_BY):
-                late.append(LateMatch(senders[0].id, match, certain=True))
+            elif len(senders) == 1 and senders[0].is_superseded:
+                late.append(LateMatch(senders[0].id, match, is_its_own=True))
+    return own, untied, late
 
-    if by_id and not (own or untied):
-        # The id says that these effects are ours, and their refs say that they are earlier ones.
-        return Attribution(found, certain=False)
-    # Our hash on a match rules out the operations that never sent that request.
-    hashes = {match.request_hash for match in untied}
-    claimants = [
-        c for c in others if c.may_own_more(found) and (hashes - ours.hashes or hashes & c.hashes)
-    ]
-    # The calls that should have made an effect, and whose effect is not accounted for.
-    expected = sum(bool(c.history.uncleared) for c in (claimants if own else (*claimants, ours)))
-    # More effects than calls that should have made one are a duplicate, whoever made them.
-    is_duplicate = len(_effects(untied)) > expected and len(_effects(own + untied)) > 1
-    if not (claimants and untied) or is_duplicate:
-        return Attribution(own + untied, late=tuple(late))
-    if not own:
-        return Attribution(untied, certain=False, late=tuple(late))
-    # A match that no call should have made is a request's that was thought to have had no effect.
-    strays = [match for match in untied if status_of(match.status) is not RefStatus.FAILED]
-    if unexpected := max(len(strays) - expected, 0):
-        superseded = (c for c in claimants if c.history.link(Relation.SUPERSEDED_BY))
-        late += [LateMatch(c.id, strays[0], certain=False) for c in superseded]
-    return Attribution(own, unattributed=unexpected, late=tuple(late))
+
+def _failed_since(found: list[Match], others: list[_Candidate]) -> Iterator[LateMatch]:
+    """The failed matches that a superseded operation still holds as unattributed."""
+    for other in others:
+        refs = other.history.unattributed if other.is_superseded else ()
+        yield from (LateMatch(other.id, m) for m in found if m.ref in refs and _has_failed(m))
+
+
+def _refs(matches: list[Match]) -> set[str]:
+    return {str(match.ref) for match in matches}
+
+
+def _has_failed(match: Match) -> bool:
+    return status_of(match.status) is RefStatus.FAILED
 
 
 def _effects(matches: list[Match]) -> list[Match]:

@@ -33,6 +33,7 @@ from otel_effects.runtime.reconcile.readings import (
     OUTCOME_FAILED,
     Unreadable,
     add_report,
+    add_unattributed,
     matches_in,
     outcome_in,
     reading_of,
@@ -323,19 +324,18 @@ class Prober:
                 authority=authority,
                 lag=probe.lag if probe else 0.0,
                 unattributed=own.unattributed,
+                accounted_for=own.accounted_for,
             )
             if record.own_hash and reading.request_hash == record.own_hash:
                 reading = replace(reading, request_hash=operation.request_hash)
             add_reading(transaction, record, reading)
             if _probing_tool(tool) and not _needs_session(transaction.assess(record)):
                 self.sessions.unbind(_owner_of(record), operation_id)
-        for superseded_id, match, certain in (
-            own.late if authority is not Authority.HEURISTIC else ()
-        ):
+        for late in own.late if authority is not Authority.HEURISTIC else ():
             with self._ledger.transaction() as transaction:
-                if superseded := transaction.get(superseded_id):
-                    news = Match(match.ref, status=match.status)
-                    add_report(transaction, superseded, news, certain=certain)
+                if superseded := transaction.get(late.operation_id):
+                    add = add_report if late.is_its_own else add_unattributed
+                    add(transaction, superseded, Match(late.match.ref, status=late.match.status))
 
     def _check_outcome(self, tool: Tool, operation: Operation) -> None:
         check = tool.contract.outcome

@@ -61,20 +61,31 @@ def reading_of(found: Sequence[Match] | None, **details: Any) -> ProbeResult:
     )
 
 
-def add_report(
-    transaction: LedgerTransaction, record: Record, match: Match, *, certain: bool = True
-) -> None:
-    """Record news of one effect that did not come from the operation's own probe.
-
-    Unless `certain`, the effect may as well be a linked operation's.
-    """
-    history, status = transaction.assess(record).history, status_of(match.status)
+def add_report(transaction: LedgerTransaction, record: Record, match: Match) -> None:
+    """Record news of one effect that did not come from the operation's own probe."""
+    status = status_of(match.status)
     parts = [] if status is RefStatus.DONE else [status.value]
-    parts += [] if certain else [Authority.HEURISTIC.value]
-    evidence_id = derived_id(record.subject.id, str(match.ref), history.ruled_out_at, *parts)
+    _add_once(transaction, record, str(match.ref), parts, [match])
+
+
+def add_unattributed(transaction: LedgerTransaction, record: Record, match: Match) -> None:
+    """Record that a linked operation's probe has found what may be this operation's effect, or
+    that such a match has failed."""
+    ref = str(match.ref)
+    field = "accounted_for" if status_of(match.status) is RefStatus.FAILED else "unattributed"
+    _add_once(transaction, record, ref, [field], [], **{field: (ref,)})
+
+
+def _add_once(
+    transaction: LedgerTransaction,
+    record: Record,
+    ref: str,
+    id_parts: list[str],
+    found: list[Match],
+    **details: Any,
+) -> None:
+    history, now = transaction.assess(record).history, transaction.now
+    evidence_id = derived_id(record.subject.id, ref, history.ruled_out_at, *id_parts)
     if all(known.id != evidence_id for known in history.readings):
-        now, authority = transaction.now, Authority.PARTIAL if certain else Authority.HEURISTIC
-        news = reading_of(
-            [match], id=evidence_id, start=now, end=now, authority=authority, reported=True
-        )
-        add_reading(transaction, record, news)
+        details |= {"start": now, "end": now, "authority": Authority.PARTIAL, "reported": True}
+        add_reading(transaction, record, reading_of(found, id=evidence_id, **details))
