@@ -215,7 +215,13 @@ def _may_have_a_second_effect(history: History) -> bool:
 def _has_no_more_to_learn(history: History, reason: Reason) -> bool:
     """Whether the verdict will stay open, though nothing points to a fault."""
     if reason is Reason.ACKNOWLEDGED:
-        return not history.attempts[-1].terms.probed or history.last_answer_is_ambiguous
+        if not history.attempts[-1].terms.probed:
+            return True
+        if (answer := history.ambiguous_answer) is None:
+            return False
+        # A correction should be the only request that has landed. If a second match is failed or
+        # pending, the done one may be the superseded request's.
+        return not (answer.unfinished and history.link(Relation.SUPERSEDES))
     if reason is Reason.UNATTRIBUTED:  # The later operation answers for the effect that was found.
         return history.link(Relation.SUPERSEDED_BY) is not None
     return reason is Reason.NO_ATTEMPT

@@ -241,10 +241,11 @@ class History:
         return refs and refs.difference(self.refs, self.statuses)
 
     @property
-    def last_answer_is_ambiguous(self) -> bool:
-        """Whether a probe's last answer held done effects, which may all be linked operations'."""
+    def ambiguous_answer(self) -> ProbeResult | None:
+        """A probe's last answer, if it held done effects that may all be linked operations'."""
         answers = [r for r in self.readings if r.matches is not None] if self.links else []
-        return any(r.authority is Authority.HEURISTIC and r.matches for r in answers[-1:])
+        ambiguous = (r for r in answers[-1:] if r.authority is Authority.HEURISTIC and r.matches)
+        return next(ambiguous, None)
 
     @property
     def spent(self) -> int:

@@ -69,7 +69,7 @@ def judge(history: History) -> Judgement:
     if history.gaps and judgement.verdict in _CLAIMS_OF_ABSENCE:
         return Judgement(Verdict.INDETERMINATE, Reason.MISSING_EVIDENCE)
     if judgement.verdict in _CLAIMS_OF_ABSENCE and (
-        history.unattributed or history.last_answer_is_ambiguous
+        history.unattributed or history.ambiguous_answer
     ):
         return Judgement(Verdict.INDETERMINATE, Reason.UNATTRIBUTED)
     return judgement

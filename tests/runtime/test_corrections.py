@@ -408,7 +408,7 @@ def test_confirm_outlasts_a_stray_effect_if_a_ref_can_tell_it_from_the_calls(wor
 def test_a_stray_effect_does_not_verify_a_correction_that_has_no_ref(world, at_first, own):
     corrected(world, at_first, ["stray", own])("A1", 100)
     world.wait(3600)
-    assert summary(world) == [("indeterminate", "unverified")] * 2
+    assert summary(world) == [("indeterminate", "unverified"), ("indeterminate", "needs_human")]
 
 
 @pytest.mark.parametrize("at_first", [["stray"], [pending("stray"), pending("ch_1")]])

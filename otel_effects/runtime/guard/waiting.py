@@ -74,8 +74,7 @@ def _own_effect_may_still_show(so_far: Assessment) -> bool:
     """Whether the probe has found only what may be a linked operation's effect, and a later probe
     can still find the ref that the call returned."""
     history = so_far.history
-    is_ambiguous = so_far.state is State.UNVERIFIED and history.last_answer_is_ambiguous
-    return is_ambiguous and bool(history.refs)
+    return so_far.state is State.UNVERIFIED and bool(history.ambiguous_answer and history.refs)
 
 
 def _end_of_wait(contract: Contract, progress: Progress) -> float:
