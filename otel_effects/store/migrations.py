@@ -225,6 +225,7 @@ MIGRATIONS: dict[int, tuple[str, ...]] = {
         )""",
         # `term` is a digest of a kept value, a ref, a run id or a trace id. `kind` and `started_at`
         # are the operation's, so that a search is counted, filtered and paged from one index.
+        # `kind` is NULL for an operation that is not listed.
         """CREATE TABLE effect_terms (
             term BIGINT NOT NULL,
             kind BIGINT,

@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from otel_effects.store.base import BUSY_TIMEOUT, Access, PooledStore, Slot
 from otel_effects.store.errors import StoreError, StoreMissing
 from otel_effects.store.migrations import for_reading, is_current, migrate, stored_version
+from otel_effects.store.sql import BY_CODE_POINT
 from otel_effects.store.transaction import Transaction
 
 MAX_CONNECTIONS = 8
@@ -81,7 +82,7 @@ class _TimedConnection(psycopg.Connection[Any]):
 
 
 class _Connection:
-    """Translates the queries' `?` parameters and named locks."""
+    """Translates the queries' dialect and named locks."""
 
     def __init__(self, raw: _TimedConnection) -> None:
         self.raw = raw
@@ -94,17 +95,22 @@ class _Connection:
             self.raw.close()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
-        return self.raw.execute(sql.replace("?", "%s"), _storable(parameters) or None)
+        return self.raw.execute(_in_dialect(sql), _storable(parameters) or None)
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
         if values := [_storable(row) for row in rows]:
-            self.raw.cursor().executemany(sql.replace("?", "%s"), values)
+            self.raw.cursor().executemany(_in_dialect(sql), values)
 
     def acquire(self, names: Collection[str]) -> None:
         """In one order everywhere, so that two batches cannot deadlock."""
         digests = (hashlib.sha256(f"otel-effects {name}".encode()).digest() for name in names)
         keys = sorted(int.from_bytes(digest[:8], signed=True) for digest in digests)
         self.execute("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) key", [keys])
+
+
+def _in_dialect(sql: str) -> str:
+    """Our statements are written for SQLite, which has other names for these two things."""
+    return sql.replace("?", "%s").replace(BY_CODE_POINT, 'COLLATE "C"')
 
 
 def _storable(parameters: Sequence[Any]) -> list[Any]:

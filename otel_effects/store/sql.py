@@ -9,6 +9,8 @@ from otel_effects.store.errors import UnreadableRecord
 
 # How many rows one transaction locks. It bounds others' waits, and PostgreSQL's lock table.
 PAGE = 200
+# Orders text as Python does, whatever language the database was made for.
+BY_CODE_POINT = "COLLATE BINARY"
 _LEDGER = "effect_operations"
 _REMEDIES = {
     _LEDGER: "restore the store from a backup",

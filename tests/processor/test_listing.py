@@ -20,6 +20,8 @@ from tests.support.in_process import InProcess
 from tests.support.processor import attempt, probe
 from tests.support.world import sql
 
+ORDERS = "newest", "urgent"
+
 
 def spans_of(number, tool):
     """Five at a time start together. They end as duplicates, unknowns, successes or rejections."""
@@ -73,7 +75,7 @@ def test_each_filter_pages_both_ways_in_each_order_and_counts_its_rows(
     ]
     filters += [{"run_id": "run1"}, {"reason": "outcome_unknown"}, {"class": "one_shot"}]
     filters += [{"verdict": "duplicate_effect", "tool": "tool2"}, {"tool": "none"}]
-    for order, wanted, q in itertools.product(("newest", "urgent"), filters, (None, "eur")):
+    for order, wanted, q in itertools.product(ORDERS, filters, (None, "eur")):
         everything = ids(search(pipeline, order=order))
         expected = [name for name in everything if wanted.items() <= facts[name].items()]
         assert all_pages(pipeline, **wanted, q=q, order=order, limit=9) == expected
@@ -109,6 +111,29 @@ def test_a_damaged_operations_terms_follow_it_and_go_with_it(pipeline, store_url
     for seconds in 20, 400 * 86400:
         pipeline.wait(seconds)
     assert pipeline.rows("effect_observations") == pipeline.rows("effect_terms") == 0
+
+
+@pytest.mark.parametrize("indexed", [6, 3])
+def test_ids_that_start_together_page_whole_in_a_database_made_for_a_language(postgres, indexed):
+    names = ["a1", "B2", "c3", "D4", "e5", "F6"]
+    spans = [attempt(name, 0, "ok", tool="send", more={"effect.ref": "EUR"}) for name in names]
+    url = postgres.new_database("TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+    with closing(open_store(url)) as store:
+        (processor := InProcess(store)).send(*spans[:indexed])
+        processor.wait(20)
+        processor.send(*spans[indexed:])
+        for query, order in itertools.product([{"q": "eur"}, {"tool": "send"}, {}], ORDERS):
+            assert sorted(all_pages(processor, **query, order=order, limit=2)) == sorted(names)
+
+
+def test_a_search_follows_an_operation_whose_earlier_span_comes_late(pipeline):
+    more = {"effect.ref": "EUR"}
+    pipeline.send(attempt("a", 10, "ok", more=more), attempt("b", 20, "ok", number=2, more=more))
+    pipeline.wait(20)
+    assert ids(search(pipeline, q="eur")) == ["b", "a"]
+    pipeline.send(attempt("b", 0, "rejected"))
+    pipeline.wait(20)
+    assert ids(search(pipeline, q="eur")) == ["a", "b"]
 
 
 def test_a_name_that_is_spelled_exactly_matches_only_itself(pipeline):
@@ -160,9 +185,7 @@ def test_ten_times_the_operations_take_no_more_steps(tmp_path, monkeypatch):
         return next(taken)
 
     with closing(open_store(f"sqlite:///{tmp_path}/store.db")) as store:
-        queries = [
-            wanted | {"order": order} for wanted in filters for order in ("newest", "urgent")
-        ]
+        queries = [wanted | {"order": order} for wanted in filters for order in ORDERS]
         fill(pipeline := InProcess(store), range(150))
         small = [steps(**query) for query in queries]
         fill(pipeline, range(150, 1500))

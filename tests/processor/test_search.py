@@ -5,6 +5,7 @@ import pytest
 from otel_effects import effect, run
 from otel_effects.runtime.engine import using
 from otel_effects.store import terms
+from otel_effects_processor.pipeline import verdicts
 from otel_effects_processor.storage import backfill, listing
 from otel_effects_processor.workers import upgrade
 from tests.support import formats
@@ -114,6 +115,19 @@ def test_operations_of_format_1_are_found_and_counted(store_url, tmp_path, monke
         assert ids(search(processor, q="OUTER")) == ids(search(processor, run_id="chat")) != []
         assert (processor.total("effect.verdicts"), processor.rows("effect_outbox")) == announced
         assert listed(store_url, "--search", " a2") == wanted
+
+
+def test_an_operation_of_format_1_that_is_saved_before_its_backfill_is_found(store_url, tmp_path):
+    formats.restore(1, store_url, tmp_path / "scratch.db")
+    wanted = listed(store_url, "--search", "a2")
+    assert len(wanted) == 1
+    with World(store_url, clock=FakeClock(formats.LATER)) as world:
+        processor = processor_of(world)
+        with processor.deps.unit_of_work() as work, verdicts.updating(processor.deps, work, wanted):
+            pass
+        while upgrade.move_format1_rows(processor.deps):
+            pass
+        assert ids(search(processor, q="a2")) == wanted
 
 
 def test_a_guarded_call_does_not_touch_the_index(world):

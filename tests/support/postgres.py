@@ -54,11 +54,11 @@ class Postgres:
         """With no checkpoint, so that the next start has to recover."""
         self._run("pg_ctl", "stop", "--mode=immediate")
 
-    def new_database(self):
+    def new_database(self, options=""):
         psycopg = pytest.importorskip("psycopg")
         server, name = f"postgresql://tests@127.0.0.1:{self._port}", next(_names)
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{server}/{name}"
 
     def _run(self, program, *arguments):

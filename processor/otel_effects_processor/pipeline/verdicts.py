@@ -17,7 +17,7 @@ from otel_effects.telemetry.attributes import UNKNOWN_SERVICE
 from otel_effects.telemetry.diagnostics import warn
 from otel_effects_processor.dependencies import Dependencies
 from otel_effects_processor.storage import operations, outbox
-from otel_effects_processor.storage.indexing import Member
+from otel_effects_processor.storage.indexing import IndexEntry
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 from otel_effects_processor.storage.urgency import place_in_queue
 
@@ -69,7 +69,7 @@ class OperationUpdate:
             self._work.counters.move_operation(
                 old.series if old else None, row.series if row else None
             )
-            self._work.index.move(_member(old), _member(row))
+            self._work.index.record_save(operation_id, _index_entry(old), _index_entry(row))
         operations.save(self._work.session, rows)
         operations.delete(self._work.session, deleted)
         self._work.index.write_operations()
@@ -140,8 +140,8 @@ class OperationUpdate:
         return None
 
 
-def _member(row: operations.Row | operations.Stored | None) -> Member | None:
-    return None if row is None else Member(row.kind, row.started_at, row.id)
+def _index_entry(row: operations.Row | operations.Stored | None) -> IndexEntry | None:
+    return None if row is None else IndexEntry(row.kind, row.started_at, row.id)
 
 
 def _blank(operation_id: str) -> Observed:

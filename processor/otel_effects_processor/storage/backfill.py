@@ -12,7 +12,7 @@ from otel_effects.store.observed import Observed
 from otel_effects.store.record import Record
 from otel_effects.store.sql import PAGE, decode, encode
 from otel_effects_processor.storage import batching
-from otel_effects_processor.storage.indexing import Member
+from otel_effects_processor.storage.indexing import IndexEntry
 from otel_effects_processor.storage.operations import TABLE
 from otel_effects_processor.storage.unit_of_work import UnitOfWork
 
@@ -46,10 +46,10 @@ def index_next_page(work: UnitOfWork) -> None:
                 )
             work.index.add_terms(observed, further)
             text = encode(observed)
-        old = Member(key, started_at, operation_id)
+        old = IndexEntry(key, started_at, operation_id)
         if key is None and urgency is not None:
             key = work.index.key_of(Kind._make([*names, verdict, reason, state, error]))
-        work.index.move(old, old._replace(kind=key))
+        work.index.record_save(operation_id, old, old._replace(kind=key))
         # A damaged row's text may not be valid Unicode, so it is not written back.
         updates.append((key, text if reason else None, operation_id))
     sql = f"UPDATE {TABLE} SET kind = ?, record = COALESCE(?, record) WHERE id = ?"

@@ -15,11 +15,11 @@ MAX_TERMS = 2000  # Of one operation. Each refusal of a retry storm may bring a 
 MAX_RUNS = 200
 
 _KINDS = "INSERT INTO effect_kinds (id, service, tool, class, verdict, reason, state, error, total)"
-_SKIP = "ON CONFLICT DO NOTHING"
+_IGNORE_DUPLICATES = "ON CONFLICT DO NOTHING"
 
 
-class Member(NamedTuple):
-    """An operation's place in the index."""
+class IndexEntry(NamedTuple):
+    """What the index holds of an operation, beside its terms."""
 
     kind: int | None  # None if the operation is not listed.
     started_at: float
@@ -33,23 +33,24 @@ class IndexChanges:
         self._session = session
         self._kinds: dict[int, Kind] = {}
         self._totals: Counter[int] = Counter()
-        self._joined: list[Member] = []
-        self._left: list[Member] = []
-        self._moved: list[Member] = []
-        self._places: dict[str, Member] = {}
+        self._joined: list[IndexEntry] = []
+        self._left: list[IndexEntry] = []
+        self._moved: list[IndexEntry] = []
+        self._entries: dict[str, IndexEntry | None] = {}  # By id. None if the operation is deleted.
         self._new_terms: list[tuple[int, str]] = []
-        self._without_terms: list[str] = []
+        self._losing_terms: list[str] = []
 
     def key_of(self, kind: Kind) -> int:
         """Call this for each kind that an operation moves to."""
         self._kinds[key := _key(kind)] = kind
         return key
 
-    def move(self, old: Member | None, new: Member | None) -> None:
-        """Call this for each operation that is saved or deleted, even if its place is the same.
+    def record_save(
+        self, operation_id: str, old: IndexEntry | None, new: IndexEntry | None
+    ) -> None:
+        """Call this for each operation that is saved or deleted, even if its entry is the same.
         `old` is None for one that had no row, and `new` for one that has none now."""
-        if new:
-            self._places[new.operation_id] = new
+        self._entries[operation_id] = new
         if old == new:
             return
         if old and old.kind is not None:
@@ -61,10 +62,10 @@ class IndexChanges:
         if old and new:
             self._moved.append(new)
         elif old:
-            self._without_terms.append(old.operation_id)
+            self._losing_terms.append(operation_id)
 
     def add_terms(self, observed: Observed, further: Iterable[str] = ()) -> None:
-        """A term stays until its operation is deleted, even if its evidence is trimmed."""
+        """A term stays even if the evidence that brought it is trimmed."""
         self._add(observed, map(terms.term, dict.fromkeys([*further, *observed.search_values()])))
 
     def add_runs(
@@ -87,8 +88,8 @@ class IndexChanges:
                 self._new_terms.append((term, observed.subject.id))
 
     def remove_terms(self, observed: Observed) -> None:
-        """Terms that are added after this call are kept."""
-        self._without_terms.append(observed.subject.id)
+        """Forgets the operation's terms and runs. Those that are added after this call are kept."""
+        self._losing_terms.append(observed.subject.id)
         observed.terms, observed.runs = [], []
 
     def write_operations(self) -> None:
@@ -101,19 +102,22 @@ class IndexChanges:
             "WHERE kind = ? AND started_at = ? AND operation_id = ?",
             self._left,
         )
-        batching.insert(self._session, "INSERT INTO effect_kind_members", self._joined, _SKIP)
+        batching.insert(
+            self._session, "INSERT INTO effect_kind_members", self._joined, _IGNORE_DUPLICATES
+        )
         self._joined, self._left = [], []
 
     def _write_terms(self) -> None:
-        session, places = self._session, self._places
+        """Old terms are deleted first, because an operation may get the same ones again."""
+        session = self._session
         delete = "DELETE FROM effect_terms WHERE operation_id IN ({})"
-        batching.for_each(session, delete, self._without_terms)
+        batching.for_each(session, delete, self._losing_terms)
         session.executemany(
             "UPDATE effect_terms SET kind = ?, started_at = ? WHERE operation_id = ?", self._moved
         )
-        rows = [(term, *places[name]) for term, name in self._new_terms if name in places]
-        batching.insert(session, "INSERT INTO effect_terms", rows, _SKIP)
-        self._moved, self._places, self._new_terms, self._without_terms = [], {}, [], []
+        rows = [(term, *entry) for term, name in self._new_terms if (entry := self._entries[name])]
+        batching.insert(session, "INSERT INTO effect_terms", rows, _IGNORE_DUPLICATES)
+        self._moved, self._entries, self._new_terms, self._losing_terms = [], {}, [], []
 
     def write_totals(self) -> None:
         """Call this last, because all replicas wait for these rows. Sorting prevents deadlock."""

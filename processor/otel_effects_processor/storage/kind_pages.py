@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from otel_effects.store.filters import Kind
-from otel_effects.store.sql import Session, pages
+from otel_effects.store.sql import BY_CODE_POINT, Session, pages
 from otel_effects_processor.storage.urgency import LEAST_URGENT_OPEN, urgency_of
 
-# An operation's place in a listing: its urgency, a time, and its id. In the order of the newest
-# first, the urgency is 0 and the time is the start. In the other, the time is the row's `place`.
+# Where an operation stands in a listing: its urgency, a time, and its id. In the order of the
+# newest first, the urgency is 0 and the time is the start. In the other, it is the row's `place`.
 Position = tuple[int, float, str]
+
+_ID = f"operation_id {BY_CODE_POINT}"  # Python merges the kinds, so SQL must order as it does.
 
 
 class Walk(NamedTuple):
@@ -51,12 +53,12 @@ class _Merge:
         self._descending = walk.descends
         times_descend = self._descending == (self._sign == 1)
         self._time_order = f"started_at {'DESC' if times_descend else 'ASC'}"
-        self._order = f"{self._time_order}, operation_id {'DESC' if self._descending else 'ASC'}"
+        self._order = f"{self._time_order}, {_ID} {'DESC' if self._descending else 'ASC'}"
         self._conditions, self._parameters = "", list[object]()
         if walk.after:
             time, name = "<" if times_descend else ">", "<" if self._descending else ">"
             self._conditions = (
-                f"AND started_at {time}= ? AND (started_at {time} ? OR operation_id {name} ?)"
+                f"AND started_at {time}= ? AND (started_at {time} ? OR {_ID} {name} ?)"
             )
             start = self._sign * walk.after[1]
             self._parameters = [start, start, walk.after[2]]

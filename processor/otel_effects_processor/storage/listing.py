@@ -1,7 +1,13 @@
 """Lists and counts the operations that a filter allows, at a cost that the store's size does not
-set. A filter by names becomes a set of kinds, whose totals are stored and whose members are in
-order. A search reads its term's part of those kinds. The operations' own rows are read only for
-what that index cannot answer: a run, a match that awaits indexing, and a store being upgraded."""
+set.
+
+"The index" is the tables that `indexing` writes. A kind is a group of operations that no filter by
+name can tell apart; its total is stored, and its members are in order. A term is the digest of a
+value that can be searched for, and has a row for each operation with that value.
+
+The operations' own rows are read only for what the index does not answer: a listing with no filter,
+a run, the start of an id, a match that awaits indexing, and a store that is being upgraded.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,7 +20,7 @@ from otel_effects.store import index, terms
 from otel_effects.store.errors import UnreadableRecord
 from otel_effects.store.filters import Filter, Kind, spellings
 from otel_effects.store.observed import Observed
-from otel_effects.store.sql import Session, decode, marks
+from otel_effects.store.sql import BY_CODE_POINT, Session, decode, marks
 from otel_effects_processor.storage import kind_pages
 from otel_effects_processor.storage.kind_pages import Position, Walk
 from otel_effects_processor.storage.operations import TABLE
@@ -51,11 +57,13 @@ class Matches:
         self._backfilled_to = index.backfilled_to(session)
         self.known = index.kinds(session)
         backfilling = self._backfilled_to is not None
+        # An upgrade has not yet given each operation its kind, and the kinds know nothing of runs.
         kinds_apply = not backfilling and wanted.run_id is None
-        self._kinds_suffice = kinds_apply and not wanted.search
+        self._totals_suffice = kinds_apply and not wanted.search
         # Some matches may be missing, because they are not indexed yet.
         self.incomplete = backfilling and self._needs_kinds
         self._term = terms.term(wanted.search) if wanted.search else None
+        # The ids that match by their start, or by a value that is not indexed yet.
         self._unindexed_hits = self._search_outside_the_index() if wanted.search else []
         is_narrowed = bool(wanted.names or wanted.search) or only_kind is not None
         self._reads_index = kinds_apply and is_narrowed
@@ -71,14 +79,16 @@ class Matches:
             for key, (kind, _) in self._kinds(self._wanted).items()
             if key in self.tally.by_kind or not self.tally.exact
         }
+        # The two overlap only if an operation was indexed between the queries.
         found += kind_pages.page(self._session, kinds, walk, limit, self._term)
         return sorted(set(found), reverse=walk.descends)[:limit]
 
     def _page_of_rows(self, walk: Walk, limit: int) -> list[Position]:
         # Few matches are fetched and sorted. Among many, a walk in order soon fills a page.
         few = self.tally.exact or self._wanted.run_id is not None
-        source = self._source(self._wanted, in_order=self._kinds_suffice or not few)
-        columns = ["urgency", "place", "id"] if walk.urgent_first else ["started_at", "id"]
+        source = self._source(self._wanted, in_order=self._totals_suffice or not few)
+        name = f"id {BY_CODE_POINT}" if self._reads_index else "id"  # To merge with the index's.
+        columns = ["urgency", "place", name] if walk.urgent_first else ["started_at", name]
         ascending = not walk.descends
         key, text, parameters = ", ".join(columns), source.text, list(source.parameters)
         if walk.after:
@@ -102,7 +112,7 @@ class Matches:
     def _tally(self) -> Tally:
         state, any_state = self._wanted.state, replace(self._wanted, state=None)
         rows: _Counts | None
-        if self._kinds_suffice:
+        if self._totals_suffice:
             rows = [(kind.state, key, n) for key, (kind, n) in self._kinds(any_state).items()]
         else:
             rows = self._count(any_state)
@@ -136,7 +146,8 @@ class Matches:
         return rows if sum(row[2] for row in rows) <= MAX_COUNT else None
 
     def _count_in_index(self, wanted: Filter) -> _Counts | None:
-        """Two passes over the index are quicker than one, in which a LIMIT would force a sort."""
+        """The first query only asks whether there are more than `MAX_COUNT`. That is quicker than a
+        LIMIT in the second, which would force a sort."""
         session, kinds = self._session, _numbers(self._kinds(wanted))
         matches = f"FROM effect_terms WHERE term = ? AND kind IN ({kinds})"
         if session.rows(f"SELECT 1 {matches} LIMIT 1 OFFSET {MAX_COUNT}", self._term):
@@ -146,16 +157,16 @@ class Matches:
 
     def _source(self, wanted: Filter, *, in_order: bool) -> Sql:
         """The FROM and WHERE clauses for the operations' own rows. Unless `in_order`, they start
-        from the narrowest index. They leave out the matches that the kinds' index gives."""
+        from the fewest ids that can match. They leave out the matches that the index gives."""
         conditions, hits = self._conditions(wanted), None
-        has_term = self._has_term()
+        is_match = self._match_condition()
         if wanted.run_id is not None:
             hits = Sql(*index.run_members(self._session, wanted.run_id))
         elif self._reads_index:
-            hits, has_term = self._unindexed(), None
+            hits, is_match = self._ids_not_in_terms(), None
         elif wanted.search and not in_order:
-            hits, has_term = self._with_term(), None
-        conditions += filter(None, [has_term])
+            hits, is_match = self._matching_ids(), None
+        conditions += filter(None, [is_match])
         # SQLite keeps the order of a CROSS JOIN, whatever it guesses about the tables' sizes.
         tables = (
             f"({hits.text}) AS hits CROSS JOIN {TABLE} WHERE id = hit AND"
@@ -181,19 +192,19 @@ class Matches:
             conditions.append(Sql(f"kind IN ({_numbers(self._kinds(wanted))})"))
         return conditions
 
-    def _with_term(self) -> Sql:
+    def _matching_ids(self) -> Sql:
         indexed = "SELECT operation_id AS hit FROM effect_terms WHERE term = ?"
         if not self._unindexed_hits:
             return Sql(indexed, [self._term])
-        others = self._unindexed()
+        others = self._ids_not_in_terms()
         return Sql(f"{indexed} UNION ALL {others.text}", [self._term, *others.parameters])
 
-    def _unindexed(self) -> Sql:
+    def _ids_not_in_terms(self) -> Sql:
         others = self._unindexed_hits
         text = f"SELECT id AS hit FROM {TABLE} WHERE id IN ({marks(others)}) AND NOT {_HAS_TERM}"
         return Sql(text, [*others, self._term])
 
-    def _has_term(self) -> Sql | None:
+    def _match_condition(self) -> Sql | None:
         """The search, as a condition on an operation's row."""
         if not self._wanted.search:
             return None
