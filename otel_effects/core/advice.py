@@ -165,7 +165,7 @@ def _advise(
         return Next.INVESTIGATE, State.NEEDS_HUMAN
     if verdict is Verdict.VERIFIED_APPLIED:
         if overdue and not ruling and _may_have_a_second_effect(history):
-            # No probe is left to see it become a duplicate.
+            # No probe is left to see whether the second match becomes a duplicate.
             return Next.INVESTIGATE, State.NEEDS_HUMAN
         if _awaits_outcome(history):
             hopeless = overdue or _outcome_has_failed(history)
@@ -175,7 +175,9 @@ def _advise(
         return _advise_when_absent(history, overdue=overdue)
     if _has_no_more_to_learn(history, reason):
         return Next.NONE, State.UNVERIFIED
-    if overdue or reason is Reason.EFFECT_PARTIAL:
+    # A `not_applied` leaves no attempts, and so no deadline at which a new match would be raised.
+    contradicts_ruling = reason is Reason.UNATTRIBUTED and not history.attempts
+    if overdue or reason is Reason.EFFECT_PARTIAL or contradicts_ruling:
         return Next.ASK_HUMAN, State.NEEDS_HUMAN
     return Next.WAIT, State.WAITING
 
@@ -220,8 +222,9 @@ def _has_no_more_to_learn(history: History, reason: Reason) -> bool:
         if (answer := history.ambiguous_answer) is None:
             return False
         # A correction should be the only request that has landed. If a second match is failed or
-        # pending, the done one may be the superseded request's.
-        return not (answer.unfinished and history.link(Relation.SUPERSEDES))
+        # pending, the done one may be the superseded request's. A later repeat explains a second.
+        is_only_request = history.link(Relation.SUPERSEDES) and not history.successor
+        return not (answer.unfinished and is_only_request)
     if reason is Reason.UNATTRIBUTED:  # The later operation answers for the effect that was found.
         return history.link(Relation.SUPERSEDED_BY) is not None
     return reason is Reason.NO_ATTEMPT

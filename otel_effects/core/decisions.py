@@ -269,6 +269,8 @@ def _approval(choice: Choice, own: InLedger) -> Unsigned:
         raise NotAllowed("the effect exists or was acknowledged; to do it twice, allow it again")
     if history.open_approval or history.open_allowance:
         raise NotAllowed("one more call is allowed already; withdraw that first")
+    if history.unattributed and not history.live:
+        raise NotAllowed(f"{_UNATTRIBUTED}; rule applied or not_applied first")
     if not history.live:
         raise NotAllowed("no attempt may have applied, so the next call needs no approval")
     if len(history.dispatched) >= MAX_DISPATCHES:

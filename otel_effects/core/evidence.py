@@ -223,7 +223,7 @@ class ProbeResult(_Record, frozen=True, kw_only=True, tag="probe"):
         return is_empty and self.authority is Authority.AUTHORITATIVE
 
     @property
-    def refs_sent_as_pending(self) -> tuple[str, ...]:
+    def listed_as_pending_in_span(self) -> tuple[str, ...]:
         """An earlier release knows no `unattributed`, and would claim absence beside those refs.
         So the span also lists them as pending, unless the reading proves nothing anyway."""
         return () if self.authority is Authority.HEURISTIC else self.unattributed

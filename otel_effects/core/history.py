@@ -233,17 +233,25 @@ class History:
         """The refs that a probe has found, and that may be this operation's or a linked one's.
 
         A ref stays until some record accounts for it. A later answer that merely lacks it does not.
+        A `not_applied` does, for each ref that its maker could see.
         """
         refs: set[str] = set()
         for reading in self.readings:
             if reading.unattributed or reading.accounted_for:
                 refs = refs.union(reading.unattributed).difference(reading.accounted_for)
+        if refs and self.ruled_out_at is not None:
+            for record in self.evidence:
+                if isinstance(record, ProbeResult) and record.start <= self.ruled_out_at:
+                    refs.difference_update(record.unattributed)
         return refs and refs.difference(self.refs, self.statuses)
 
     @property
     def ambiguous_answer(self) -> ProbeResult | None:
-        """A probe's last answer, if it held done effects that may all be linked operations'."""
-        answers = [r for r in self.readings if r.matches is not None] if self.links else []
+        """A probe's last answer, if it held done effects and none was surely this operation's.
+        Unlike `unattributed`, it is replaced by the next answer."""
+        if not (self.links and self.attempts):
+            return None
+        answers = [r for r in self.readings if r.matches is not None]
         ambiguous = (r for r in answers[-1:] if r.authority is Authority.HEURISTIC and r.matches)
         return next(ambiguous, None)
 
@@ -346,7 +354,7 @@ class History:
 def mark_after_unfinished(reading: ProbeResult, earlier: Iterable[Evidence]) -> ProbeResult:
     """A release that knows no statuses would take this reading as proof, so its span omits
     `matches`. No rule of this release reads the mark."""
-    if reading.matches is None or reading.unfinished or reading.refs_sent_as_pending:
+    if reading.matches is None or reading.unfinished or reading.listed_as_pending_in_span:
         return reading
     statuses = History([*earlier, reading]).statuses.values()
     undone = any(status is not RefStatus.DONE for status in statuses)

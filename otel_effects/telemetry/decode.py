@@ -163,8 +163,8 @@ class _ProbeAttributes(_Attributes, kw_only=True, tag="probe"):
             suspect=suspect,
             doubt=self.doubt,
         )
-        if stand_ins := reading.refs_sent_as_pending:
-            own = (entry for entry in unfinished if entry[0] not in stand_ins)
+        if not_own := reading.listed_as_pending_in_span:
+            own = (entry for entry in unfinished if entry[0] not in not_own)
             return replace(reading, unfinished=tuple(own))
         return reading
 

@@ -62,7 +62,7 @@ def evidence_attributes(subject: Subject, evidence: Evidence) -> Attributes:
                 specific |= {names.REF_STATUS: str(evidence.status), names.RECEIPT_HASH: None}
             specific |= _terms_attributes(evidence.terms)
         case ProbeResult():
-            as_pending = ((ref, RefStatus.PENDING) for ref in evidence.refs_sent_as_pending)
+            as_pending = ((ref, RefStatus.PENDING) for ref in evidence.listed_as_pending_in_span)
             unfinished = (*evidence.unfinished, *as_pending)
             undone = unfinished or evidence.after_unfinished
             doubted = evidence.suspect and not evidence.matches

@@ -517,6 +517,68 @@ def test_a_correction_with_no_ref_calls_a_person_if_the_only_match_is_unfinished
     assert refused(charge, "A1", 100).error == "needs_approval"
 
 
+def test_not_applied_sets_aside_the_strays_that_its_maker_saw_and_no_other(world):
+    found = ["stray", failed("ch_1")]
+    charge = corrected(world, found, found, after=3600, ref=str)
+    refused(charge, "A1", 100)
+    world.wait(3600)
+    for new, state in ([], "done"), ([pending("another")], "needs_human"):
+        found[:] = ["stray", *new]
+        for act in "not_applied", "probe_again":
+            world.act(act)
+            world.wait(1)
+        assert world.assessments()[1].state == state
+    world.act("not_applied")
+    world.wait(1)
+    found.clear()
+    with contextlib.suppress(Refused):
+        charge("A1", 100)
+    assert len(world.assessments()[1].history.dispatched) == 2
+
+
+def test_a_resend_whose_effect_failed_accounts_for_the_lost_attempt_with_its_key(world):
+    found, answers = [], [(None, []), ("ch_1", [failed("ch_1")]), (None, ["ch_2"])]
+    probe = Probe(lambda _: found, authority="authoritative")
+
+    @effect("keyed", identity=["order"], settle=30, key_window="1d", probe=probe, ref=str)
+    def charge(order):
+        assert current_operation().idempotency_key
+        ref, made = answers.pop(0)
+        found.extend(made)
+        if not ref:
+            raise TimeoutError
+        return ref
+
+    failing(charge, "A1")
+    charge("A1")
+    world.wait(60)
+    failing(charge, "A1")
+    world.wait(3600)
+    assert summary(world) == [("verified_not_applied", "done"), ("verified_applied", "done")]
+
+
+def test_a_repeat_is_done_though_a_stale_answer_once_showed_the_effect_before_it(world):
+    found, answers = [], [None, "m2"]
+    probe = Probe(lambda _: found, authority="partial")
+
+    @effect("one_shot", identity=["to"], settle=30, probe=probe, ref=str, repeats="allow")
+    def send(to):
+        if not (ref := answers.pop(0)):
+            raise TimeoutError
+        return ref
+
+    failing(send, "ann")
+    world.wait(3600)
+    world.resolve("applied")
+    world.wait(3600)
+    found[:] = ["m1"]
+    send("ann")
+    world.wait(5)
+    found[:] = ["m2"]
+    world.wait(3600)
+    assert summary(world) == [("verified_applied", "done")] * 2
+
+
 def test_one_failed_effect_does_not_account_for_two_lost_attempts(world):
     found = []
     probe = Probe(lambda _: found, authority="authoritative")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_effects.contracts.probe import Match, status_of
-from otel_effects.core.evidence import MAX_REFS, RefStatus, Relation, ToolClass
+from otel_effects.core.evidence import MAX_REFS, Attempt, RefStatus, Relation, ToolClass
 from otel_effects.core.history import History
 from otel_effects.ledger.ledger import LedgerTransaction
 from otel_effects.ledger.links import carried_refs, relatives
@@ -57,14 +57,10 @@ class _Candidate:
         history = self.history
         named = {attempt.ref for attempt in history.live}
         failed = {ref for ref, status in history.statuses.items() if status is RefStatus.FAILED}
-        # Attempts that share an idempotency key make one effect between them.
-        without_ref = {
-            a.key if a.tool_class is ToolClass.KEYED and a.key else a.id
-            for a in history.live
-            if a.ref is None
-        }
+        without_ref = {_request_of(attempt) for attempt in history.live if attempt.ref is None}
+        without_ref -= {_request_of(attempt) for attempt in history.live if attempt.ref in failed}
         if len(without_ref) <= len(failed - named):
-            return False  # For each such attempt there is a failed effect that no result named.
+            return False  # For each such request there is a failed effect that no result named.
         unconfirmed = named - {match.ref for match in _effects(found)}
         return not history.sightings and unconfirmed.issuperset(history.refs)
 
@@ -85,8 +81,11 @@ def attribute(
         # The id says that these effects are ours, and their refs say that they are earlier ones.
         return Attribution(found, certain=False)
 
+    # An earlier answer had these refs, and this one does not, as when a listing has a time window.
+    unlisted = ours.history.unattributed - _refs(found)
     # Our hash on a match rules out the operations that never sent that request.
-    hashes = {match.request_hash for match in untied}
+    hashes = {match.request_hash for match in untied} | ({None} if unlisted else set())
+    # The linked operations that may have made an untied match.
     claimants = [
         c for c in others if c.may_own_more(found) and (hashes - ours.hashes or hashes & c.hashes)
     ]
@@ -97,26 +96,26 @@ def attribute(
     if is_duplicate or not claimants:
         own, untied = own + untied, []
     unattributed = [match for match in untied if not _has_failed(match)]
-    if own and len(unattributed) <= expected:
-        unattributed = []  # They belong to the calls that should have made an effect.
+    if own and len(unattributed) + len(unlisted) <= expected:
+        unattributed, unlisted = [], set()  # They belong to the calls that should have made one.
     elif own:  # A request that was verified absent may have landed after all.
         superseded = [c for c in claimants if c.is_superseded]
         late += [LateMatch(c.id, match) for c in superseded for match in unattributed[:MAX_REFS]]
-    accounted_for = ours.history.unattributed & (_refs(found) - _refs(unattributed))
+    accounted_for = ours.history.unattributed - unlisted - _refs(unattributed)
     return Attribution(
         own or untied,
         certain=bool(own or not untied),
         unattributed=tuple(sorted(_refs(unattributed))[:MAX_REFS]),
         accounted_for=tuple(sorted(accounted_for)[:MAX_REFS]),
-        late=(*late, *_failed_since(found, others)),
+        late=(*late, *_failed_possible_matches(found, others)),
     )
 
 
 def _tie(
     found: list[Match], ours: _Candidate, others: list[_Candidate]
 ) -> tuple[list[Match], list[Match], list[LateMatch]]:
-    """Sorts the matches by their refs and hashes into ours, those that neither ties to one
-    operation, and superseded operations' new ones. It leaves out the other operations' rest."""
+    """Sorts the matches by their refs and hashes. It returns ours, those that are tied to no one
+    operation, and the new ones of superseded operations. Any other is a linked operation's."""
     their_refs = set(carried_refs(ours.history)).union(*(other.refs for other in others))
     own, untied, late = [], [], []
     for match in found:
@@ -133,11 +132,16 @@ def _tie(
     return own, untied, late
 
 
-def _failed_since(found: list[Match], others: list[_Candidate]) -> Iterator[LateMatch]:
+def _failed_possible_matches(found: list[Match], others: list[_Candidate]) -> Iterator[LateMatch]:
     """The failed matches that a superseded operation still holds as unattributed."""
     for other in others:
         refs = other.history.unattributed if other.is_superseded else ()
         yield from (LateMatch(other.id, m) for m in found if m.ref in refs and _has_failed(m))
+
+
+def _request_of(attempt: Attempt) -> str:
+    """Attempts that share an idempotency key are one request, and make one effect between them."""
+    return attempt.key if attempt.tool_class is ToolClass.KEYED and attempt.key else attempt.id
 
 
 def _refs(matches: list[Match]) -> set[str]:

@@ -32,8 +32,8 @@ from otel_effects.runtime.reconcile.capacity import Capacity
 from otel_effects.runtime.reconcile.readings import (
     OUTCOME_FAILED,
     Unreadable,
+    add_possible_match,
     add_report,
-    add_unattributed,
     matches_in,
     outcome_in,
     reading_of,
@@ -334,7 +334,7 @@ class Prober:
         for late in own.late if authority is not Authority.HEURISTIC else ():
             with self._ledger.transaction() as transaction:
                 if superseded := transaction.get(late.operation_id):
-                    add = add_report if late.is_its_own else add_unattributed
+                    add = add_report if late.is_its_own else add_possible_match
                     add(transaction, superseded, Match(late.match.ref, status=late.match.status))
 
     def _check_outcome(self, tool: Tool, operation: Operation) -> None:

@@ -68,7 +68,7 @@ def add_report(transaction: LedgerTransaction, record: Record, match: Match) -> 
     _add_once(transaction, record, str(match.ref), parts, [match])
 
 
-def add_unattributed(transaction: LedgerTransaction, record: Record, match: Match) -> None:
+def add_possible_match(transaction: LedgerTransaction, record: Record, match: Match) -> None:
     """Record that a linked operation's probe has found what may be this operation's effect, or
     that such a match has failed."""
     ref = str(match.ref)
