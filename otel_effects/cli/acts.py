@@ -45,6 +45,7 @@ _Ids = Annotated[
 ]
 _By = Annotated[str, typer.Option(metavar="NAME", help="Who has decided.")]
 _Note = Annotated[str | None, typer.Option(metavar="TEXT", help="What they saw, or why.")]
+_Yes = Annotated[bool, typer.Option("--yes", help="Go on in spite of a warning.")]
 
 
 def resolve(
@@ -114,12 +115,13 @@ def approve(
         ),
     ] = None,
     note: _Note = None,
+    yes: _Yes = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Let one more dispatch of one request go out, though an earlier one may have applied."""
     choice = Choice(ActKind.APPROVE, request=request)
-    _act(operation, choice, Signature(by=by, note=note), store, as_json=as_json)
+    _act(operation, choice, Signature(by=by, note=note, confirmed=yes), store, as_json=as_json)
 
 
 def undo(
@@ -130,16 +132,13 @@ def undo(
     ],
     by: _By,
     note: _Note = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Go on in spite of a warning.")] = False,
+    yes: _Yes = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Have the agent, or `reconcile`, run the tool's `compensate` for these effects."""
     choice = Choice(ActKind.UNDO, refs=tuple(ref.strip() for ref in refs))
-    try:
-        _act(operation, choice, Signature(by=by, note=note, confirmed=yes), store, as_json=as_json)
-    except NeedsConfirming as warning:
-        raise BadUsage(f"{warning}; pass --yes if that is meant") from None
+    _act(operation, choice, Signature(by=by, note=note, confirmed=yes), store, as_json=as_json)
 
 
 def _act(
@@ -157,7 +156,10 @@ def _act(
         if isinstance(choice.kind, ResolutionKind):  # Scripts rule too, and cannot confirm.
             warning = warning_for(choice, assess(record.evidence, system_clock()))
             signature = replace(signature, confirmed=True)
-        record, assessment = record_act(ledger, record.subject.id, choice, signature)
+        try:
+            record, assessment = record_act(ledger, record.subject.id, choice, signature)
+        except NeedsConfirming as objection:
+            raise BadUsage(f"{objection}; pass --yes if that is meant") from None
     print_operation(record, assessment, as_json=as_json)
     if warning:
         warn(f"{warning}; `ops withdraw` takes the ruling back")

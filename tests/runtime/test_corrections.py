@@ -9,6 +9,7 @@ from otel_effects.core.aggregate import KEPT_INCIDENTAL
 from otel_effects.core.decisions import Choice, evidence_version, warning_for
 from otel_effects.core.evidence import ActKind, ResolutionKind
 from otel_effects.store.url import open_store
+from tests.support.cli import cli
 from tests.support.finding import as_otlp
 from tests.support.in_process import InProcess
 from tests.support.world import refused
@@ -505,6 +506,10 @@ def test_a_person_sees_a_new_stray_before_ruling_and_is_warned_of_it(world):
     for kind in ActKind.APPROVE, ResolutionKind.NOT_APPLIED:
         assert warning_for(Choice(kind), before) is None
         assert "may be this operation's" in warning_for(Choice(kind), after)
+    approve = "ops", "approve", world.records()[1].subject.id, "--by", "Ann", "--store", world.url
+    assert "pass --yes" in cli(*approve).complaint
+    assert cli(*approve, "--yes").code == 0
+    assert world.assessments()[1].history.open_approval
 
 
 @pytest.mark.parametrize("status", ["pending", "partial"])
