@@ -35,6 +35,10 @@ class Match:
         status_of(self.status)
 
 
+def has_failed(match: Match) -> bool:
+    return status_of(match.status) is RefStatus.FAILED
+
+
 Found = Iterable[Ref | Match] | None
 Lookup = Callable[["Operation"], Found | Awaitable[Found]]
 

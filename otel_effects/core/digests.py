@@ -40,10 +40,15 @@ def _with_texts(record: Evidence, known: Mapping[str, str]) -> Evidence:
         ref, key = record.ref, record.key
         return replace(record, ref=ref and known.get(ref, ref), key=key and known.get(key, key))
     if isinstance(record, ProbeResult):
-        lists = {
-            name: tuple(known.get(ref, ref) for ref in getattr(record, name))
-            for name in ("refs", "unattributed", "accounted_for")
-        }
-        unfinished = tuple((known.get(ref, ref), status) for ref, status in record.unfinished)
-        return replace(record, unfinished=unfinished, **lists)
+        return replace(
+            record,
+            refs=_in_full(record.refs, known),
+            unattributed=_in_full(record.unattributed, known),
+            accounted_for=_in_full(record.accounted_for, known),
+            unfinished=tuple((known.get(ref, ref), status) for ref, status in record.unfinished),
+        )
     return record
+
+
+def _in_full(refs: tuple[str, ...], known: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(known.get(ref, ref) for ref in refs)

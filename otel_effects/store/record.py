@@ -1,6 +1,5 @@
 """One stored operation: its evidence, and what the guard must remember beside it."""
 
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct, field
@@ -58,8 +57,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
         history = History(self.evidence)
         needed = {probe.id for a in history.live if (probe := history.cleared_by(a))}
         needed.update({told: r.id for r in history.readings for told in r.unfinished}.values())
-        for refs_in in attrgetter("unattributed"), attrgetter("accounted_for"):
-            needed.update({ref: r.id for r in history.readings for ref in refs_in(r)}.values())
+        needed.update({ref: r.id for r in history.readings for ref in r.unattributed}.values())
+        needed.update({ref: r.id for r in history.readings for ref in r.accounted_for}.values())
         needed.update(failure.id for failure in [history.failure_before_late_answer] if failure)
         self.evidence = keep_newest(
             keep_newest(self.evidence, is_refusal),

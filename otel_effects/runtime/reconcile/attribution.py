@@ -6,7 +6,7 @@ A probe that matches on a business key also sees the effects of the operations l
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_effects.contracts.probe import Match, status_of
+from otel_effects.contracts.probe import Match, has_failed, status_of
 from otel_effects.core.evidence import MAX_REFS, Attempt, RefStatus, Relation, ToolClass
 from otel_effects.core.history import History
 from otel_effects.ledger.ledger import LedgerTransaction
@@ -81,8 +81,9 @@ def attribute(
         # The id says that these effects are ours, and their refs say that they are earlier ones.
         return Attribution(found, certain=False)
 
+    unattributed_so_far = ours.history.unattributed
     # An earlier answer had these refs, and this one does not, as when a listing has a time window.
-    unlisted = ours.history.unattributed - _refs(found)
+    unlisted = unattributed_so_far - _refs(found)
     # Our hash on a match rules out the operations that never sent that request.
     hashes = {match.request_hash for match in untied} | ({None} if unlisted else set())
     # The linked operations that may have made an untied match.
@@ -95,13 +96,13 @@ def attribute(
     is_duplicate = len(_effects(untied)) > expected and len(_effects(own + untied)) > 1
     if is_duplicate or not claimants:
         own, untied = own + untied, []
-    unattributed = [match for match in untied if not _has_failed(match)]
+    unattributed = [match for match in untied if not has_failed(match)]
     if own and len(unattributed) + len(unlisted) <= expected:
         unattributed, unlisted = [], set()  # They belong to the calls that should have made one.
     elif own:  # A request that was verified absent may have landed after all.
         superseded = [c for c in claimants if c.is_superseded]
         late += [LateMatch(c.id, match) for c in superseded for match in unattributed[:MAX_REFS]]
-    accounted_for = ours.history.unattributed - unlisted - _refs(unattributed)
+    accounted_for = unattributed_so_far - unlisted - _refs(unattributed)
     return Attribution(
         own or untied,
         certain=bool(own or not untied),
@@ -136,7 +137,7 @@ def _failed_possible_matches(found: list[Match], others: list[_Candidate]) -> It
     """The failed matches that a superseded operation still holds as unattributed."""
     for other in others:
         refs = other.history.unattributed if other.is_superseded else ()
-        yield from (LateMatch(other.id, m) for m in found if m.ref in refs and _has_failed(m))
+        yield from (LateMatch(other.id, m) for m in found if m.ref in refs and has_failed(m))
 
 
 def _request_of(attempt: Attempt) -> str:
@@ -146,10 +147,6 @@ def _request_of(attempt: Attempt) -> str:
 
 def _refs(matches: list[Match]) -> set[str]:
     return {str(match.ref) for match in matches}
-
-
-def _has_failed(match: Match) -> bool:
-    return status_of(match.status) is RefStatus.FAILED
 
 
 def _effects(matches: list[Match]) -> list[Match]:

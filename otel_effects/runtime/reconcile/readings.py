@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from otel_effects.contracts.probe import Match, ref_text, status_of
+from otel_effects.contracts.probe import Match, has_failed, ref_text, status_of
 from otel_effects.core.evidence import MAX_REFS, Authority, ProbeResult, RefStatus
 from otel_effects.core.identity import derived_id
 from otel_effects.ledger.ledger import LedgerTransaction
@@ -51,7 +51,7 @@ def reading_of(found: Sequence[Match] | None, **details: Any) -> ProbeResult:
         {entry for entry in said if entry[1] is not RefStatus.DONE},
         key=lambda entry: (entry[1] is RefStatus.FAILED, entry),
     )
-    hashes = (m.request_hash for m in found if status_of(m.status) is not RefStatus.FAILED)
+    hashes = (m.request_hash for m in found if not has_failed(m))
     return ProbeResult(
         matches=len(done),
         refs=tuple(done[:MAX_REFS]),
@@ -72,8 +72,10 @@ def add_possible_match(transaction: LedgerTransaction, record: Record, match: Ma
     """Record that a linked operation's probe has found what may be this operation's effect, or
     that such a match has failed."""
     ref = str(match.ref)
-    field = "accounted_for" if status_of(match.status) is RefStatus.FAILED else "unattributed"
-    _add_once(transaction, record, ref, [field], [], **{field: (ref,)})
+    if has_failed(match):
+        _add_once(transaction, record, ref, ["accounted_for"], [], accounted_for=(ref,))
+    else:
+        _add_once(transaction, record, ref, ["unattributed"], [], unattributed=(ref,))
 
 
 def _add_once(
